@@ -1,0 +1,26 @@
+# A speed test: a deep residual MLP learns cos(x) from a million samples.
+# RESULT
+model:
+  class_path: project.tasks.regressor.Regressor
+  init_args:
+    network:
+      class_path: project.networks.deep_mlp.DeepMLP
+      init_args:
+        width: 256
+        blocks: 2
+    optimizer:
+      class_path: torch.optim.Adam
+      init_args:
+        lr: 0.001
+        fused: true
+data:
+  class_path: project.data.synthetic.Cosine
+  init_args:
+    samples: 1000000
+    features: 100
+    batch_size: 1024
+    on_device: true
+trainer:
+  max_epochs: 10
+compile: false
+matmul_precision: highest

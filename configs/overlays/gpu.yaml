@@ -1,0 +1,11 @@
+# The tuned path for an NVIDIA GPU from Ampere on. Every recipe's optimizer is fused already.
+# This project has not run it on a GPU.
+compile: reduce-overhead  # with CUDA graphs
+matmul_precision: high  # TF32
+data:
+  init_args:
+    on_device: true
+trainer:
+  accelerator: cuda
+  precision: bf16-mixed
+  benchmark: true

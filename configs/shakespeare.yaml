@@ -1,0 +1,34 @@
+# Tiny Shakespeare, as well as it gets in the time of nanoGPT's CPU recipe.
+# RESULT
+model:
+  class_path: project.tasks.language_model.LanguageModel
+  init_args:
+    network:
+      class_path: project.networks.lstm.LSTM
+      init_args:
+        width: 256
+        embedding: 64
+    optimizer:
+      class_path: project.optim.Muon
+      init_args:
+        lr: 0.04
+        adam_lr: 0.015
+        momentum: 0.85
+        weight_decay: 0.03
+        iterations: 4
+    schedule:
+      class_path: project.optim.Schedule
+      init_args:
+        shape: linear
+        warmup: 0.02
+        hold: 0.2
+data:
+  class_path: project.data.text.TinyShakespeare
+  init_args:
+    split: [0.9, 0.1, 0.0]
+    batch_size: 64
+    seq_len: 32
+    eval_batch_size: 32
+trainer:
+  max_steps: 1200
+validate_every: 400

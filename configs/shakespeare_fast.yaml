@@ -1,0 +1,32 @@
+# Tiny Shakespeare in seconds, to the loss of nanoGPT's CPU recipe.
+# RESULT
+model:
+  class_path: project.tasks.language_model.LanguageModel
+  init_args:
+    network:
+      class_path: project.networks.lstm.LSTM
+      init_args:
+        width: 128
+        embedding: 32
+    optimizer:
+      class_path: project.optim.Muon
+      init_args:
+        lr: 0.06
+        adam_lr: 0.02
+        momentum: 0.8
+        iterations: 4
+    schedule:
+      class_path: project.optim.Schedule
+      init_args:
+        shape: linear
+        warmup: 0.02
+        hold: 0.4
+data:
+  class_path: project.data.text.TinyShakespeare
+  init_args:
+    split: [0.9, 0.1, 0.0]
+    batch_size: 64
+    seq_len: 16
+    eval_batch_size: 32
+trainer:
+  max_steps: 200

@@ -1,0 +1,19 @@
+"""A PyTorch Lightning project template. These names are imported on first use, which keeps `--help` instant."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from project.api import InputError, Run, RunError, build, compare, fit, resume, sweep, train_iter
+
+__all__ = ["InputError", "Run", "RunError", "build", "compare", "fit", "resume", "sweep", "train_iter"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

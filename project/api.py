@@ -1,0 +1,171 @@
+"""The Python interface, for notebooks and scripts. Torch is imported only by the functions that need it.
+
+A `config` is a recipe's name, a path, or a list of them; `overrides` has the command line's keys, without the dashes.
+"""
+
+import signal
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from project.config import Settings, Source, compose, flatten, merge, name_of
+from project.errors import InputError, RunError
+from project.runs import RunFolder
+
+if TYPE_CHECKING:
+    from lightning import Trainer
+    from pandas import DataFrame
+    from torch.nn import Module
+    from torch.utils.data import Dataset
+
+    from project.data.base import DataModule
+    from project.stepping import Stats
+    from project.tasks.base import Task
+
+__all__ = ["InputError", "Run", "RunError", "build", "compare", "fit", "resume", "sweep", "train_iter"]
+
+Configs = Source | Sequence[Source]
+Overrides = Mapping[str, Any] | None
+
+# What a network and a data set of the user's own are trained with, when no recipe is named.
+SUPERVISED = {
+    "model": "project.tasks.classifier.Classifier",
+    "model.optimizer": "torch.optim.AdamW",
+    "model.schedule.warmup": 0.02,
+    "model.average.decay": 0.999,
+    "trainer.max_steps": 1000,
+    "validate_every": 100,
+}
+
+
+class Run(RunFolder):
+    """A stored run."""
+
+    def load(self, checkpoint: str = "best", *, raw: bool = False, network: "Module | None" = None) -> "Task":
+        """The task in eval mode, with the averaged weights if there are any and `raw` is not set.
+
+        A run that was given its `network` in Python needs one of the same shape here.
+        """
+        from project.evaluation import load
+
+        return load(self, checkpoint, raw, _objects(network))
+
+
+def _objects(network: "Module | None" = None, dataset: Any = None, val_dataset: Any = None) -> Settings:
+    factory = None if network is None else lambda inputs, outputs: network
+    given = {"model.network": factory, "data.train": dataset, "data.val": val_dataset}
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def _settings(config: Configs, overrides: Overrides, objects: Settings) -> Settings:
+    settings = compose(config) or SUPERVISED
+    if "model.network" in objects:
+        settings = merge(settings, {"model.network": None})
+    if "data.train" in objects:
+        sampling = {"data.replacement": not config}
+        sampling |= {key: settings[key] for key in ("data.batch_size", "data.replacement") if key in settings}
+        settings = merge(settings, {"data": "project.data.datasets.Datasets", **sampling})
+    elif "data.val" in objects:
+        raise InputError("`val_dataset` needs a `dataset` to train on beside it")
+    return compose([], overrides, settings)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Ctrl-C reaches the caller as the KeyboardInterrupt that a notebook expects."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as stop:
+        if getattr(stop, "signum", None) != signal.SIGINT and not isinstance(stop.__context__, KeyboardInterrupt):
+            raise
+        if signal.getsignal(signal.SIGINT) != handler:  # Lightning leaves it ignored after an early interrupt
+            signal.signal(signal.SIGINT, handler)
+        raise KeyboardInterrupt from None
+
+
+def fit(
+    config: Configs = (),
+    overrides: Overrides = None,
+    *,
+    network: "Module | None" = None,
+    dataset: "Dataset[Any] | None" = None,
+    val_dataset: "Dataset[Any] | None" = None,
+) -> Run:
+    """Train into a new run folder. A `network` or a `dataset` takes the place of the recipe's."""
+    from project import resuming
+
+    objects = _objects(network, dataset, val_dataset)
+    with _interruptible():
+        return Run(resuming.fit(_settings(config, overrides, objects), name_of(config), objects=objects))
+
+
+def resume(
+    run: Source | Run,
+    overrides: Overrides = None,
+    *,
+    network: "Module | None" = None,
+    dataset: "Dataset[Any] | None" = None,
+    val_dataset: "Dataset[Any] | None" = None,
+) -> Run:
+    """Go on with a stopped run. Objects that `fit` was given are needed again."""
+    from project import resuming
+
+    with _interruptible():
+        return Run(
+            resuming.resume(Path(run), flatten(overrides or {}), objects=_objects(network, dataset, val_dataset))
+        )
+
+
+def build(config: Configs, overrides: Overrides = None) -> "tuple[Trainer, Task, DataModule]":
+    """The parts, to change by hand. `trainer.fit(task, data)` then makes an ordinary run folder."""
+    from project.experiment import for_training
+
+    experiment = for_training(compose(config, overrides), name=name_of(config))
+    return experiment.trainer, experiment.task, experiment.data
+
+
+def train_iter(
+    config: Configs = (),
+    overrides: Overrides = None,
+    *,
+    network: "Module | None" = None,
+    dataset: "Dataset[Any] | None" = None,
+    val_dataset: "Dataset[Any] | None" = None,
+) -> "Generator[Stats, None, Run]":
+    """`fit`, pausing after each optimizer step to yield (iter, loss, model, avg_model, optimizer, scheduler).
+
+    Leaving the loop early saves a checkpoint, and leaves an interrupted run that `resume` can finish.
+    """
+    from project.stepping import iterate
+
+    objects = _objects(network, dataset, val_dataset)
+    return Run((yield from iterate(_settings(config, overrides, objects), name_of(config), objects)))
+
+
+def compare(*paths: Source | Run, by_seed: bool = False) -> "DataFrame":
+    """A row for each run under `paths`, best first; with `by_seed`, one for each setting, with the spread over seeds."""
+    import pandas
+
+    from project.comparison import Comparison
+
+    comparison = Comparison(paths)
+    return pandas.DataFrame(comparison.over_seeds() if by_seed else comparison.rows())
+
+
+def sweep(
+    config: Configs,
+    grid: Mapping[str, Sequence[Any] | str],
+    run_dir: Source,
+    overrides: Overrides = None,
+    *,
+    draws: int | None = None,
+    seed: int = 0,
+) -> "DataFrame":
+    """Run every combination in `grid`, or `draws` random ones, into `run_dir`, and return `compare` of them."""
+    from project import sweeps
+
+    with _interruptible():
+        sweeps.run(compose(config, overrides), sweeps.trials(grid, draws, seed), Path(run_dir))
+    return compare(run_dir)

@@ -1,0 +1,67 @@
+"""Picks a command. Standard library only, so that help is instant."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from project.errors import InputError, Interrupted, RunError, suggestion
+
+__all__ = ["main"]
+
+COMMANDS = {
+    "fit": "train into a new run folder",
+    "resume": "go on with a stopped run, exactly where it was",
+    "validate": "evaluate a run on its validation data",
+    "test": "evaluate a run on its test data",
+    "predict": "write a run's predictions to a file",
+    "generate": "sample text from a language model",
+    "export": "write a model that loads without this package",
+    "sweep": "train over a grid, or over random draws, of settings",
+    "compare": "set runs side by side",
+    "bench": "measure training and inference throughput",
+    "new": "write a renamed project of your own",
+    "recipes": "list the recipes",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0 done, 1 the run failed, 2 bad input, 130 and 143 stopped by SIGINT and SIGTERM."""
+    name, *words = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in ("-h", "--help"):
+        print("usage: python -m project.cli COMMAND [--help] ...\n")
+        print("\n".join(f"  {command:<10}{purpose}" for command, purpose in COMMANDS.items()))
+        return 0
+    try:
+        if name not in COMMANDS:
+            raise InputError(f"unknown command {name}{suggestion(name, COMMANDS) or '; see --help'}")
+        return import_module(f"project.commands.{name}").main(words) or 0
+    except (InputError, RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except Interrupted as stop:
+        if stop.at_once:
+            os._exit(128 + stop.signum)
+        # A launcher kills a job when one rank fails, so each machine's first rank alone reports the signal.
+        return 128 + stop.signum if os.environ.get("LOCAL_RANK", "0") == "0" else 0
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+
+
+def stop_early(signum: int, frame: Any) -> None:
+    """Outside training, which has handlers of its own, there is no step to finish."""
+    raise Interrupted(signum)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, stop_early)
+    signal.signal(signal.SIGTERM, stop_early)
+    status = main()
+    gc.freeze()  # Python would spend a second on collecting torch's modules before it exits
+    sys.exit(status)

@@ -1,0 +1,106 @@
+"""What the commands' parsers share."""
+
+import argparse
+import gc
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from project.config import Settings, compose, flatten, nest, parse_value
+from project.errors import InputError
+
+if TYPE_CHECKING:
+    from project.evaluation import Weights
+
+__all__: list[str] = []
+
+SETTINGS = (
+    "Any other --key value changes a setting, such as --trainer.max_steps 100; `fit --print_config` shows them all."
+)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None, settings: bool = False) -> None:
+        epilog = SETTINGS if settings else None
+        super().__init__(f"python -m project.cli {command}", description=description, epilog=epilog, allow_abbrev=False)
+        self.takes_settings = settings
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+    def add_config(self, required: bool = True) -> None:
+        text = "a recipe's name or a YAML file; give it again for an overlay"
+        self.add_argument("-c", "--config", action="append", default=[], required=required, metavar="FILE", help=text)
+
+    def add_run(self, optional: bool = False) -> None:
+        self.add_argument("run", type=as_path, nargs="?" if optional else None, metavar="RUN", help="a run folder")
+        self.add_argument("--checkpoint", choices=("best", "last"), default="best", help="of the run (default: best)")
+
+    def add_weights(self) -> None:
+        """Either a run, or a config and a checkpoint."""
+        self.add_run(optional=True)
+        self.add_config(required=False)
+        self.add_argument("--ckpt_path", type=as_path, metavar="FILE", help="a checkpoint, to go with --config")
+        self.add_argument("--print_config", action="store_true", help="print the whole config, and stop")
+
+    def add_grid(self, required: bool) -> None:
+        self.add_argument("--grid", action="append", type=as_pair, default=[], required=required, metavar="KEY=A,B")
+
+    def parse(self, words: Sequence[str]) -> argparse.Namespace:
+        """Options that the command does not have itself become `overrides`."""
+        names = []
+        if self.takes_settings:
+            for name in dict.fromkeys(word.partition("=")[0] for word in words if word.startswith("--")):
+                with suppress(argparse.ArgumentError):
+                    self.add_argument(name, dest=name, type=parse_value, metavar="VALUE", help=argparse.SUPPRESS)
+                    names.append(name)
+        args = self.parse_args(words)
+        args.overrides = flatten({name[2:]: getattr(args, name) for name in names})
+        return args
+
+
+def as_path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def as_pair(text: str) -> tuple[str, str]:
+    key, equals, values = text.partition("=")
+    if not (key and equals):
+        raise argparse.ArgumentTypeError(f"expected KEY=A,B but got {text}")
+    return key, values
+
+
+def import_lightning() -> None:
+    """A quarter of the import's time is the garbage collector's, walking objects that live for ever."""
+    if "lightning" not in sys.modules:
+        gc.disable()
+        import lightning  # noqa: F401
+
+        gc.freeze()
+        gc.enable()
+
+
+def print_config(settings: Settings) -> None:
+    import yaml
+
+    import_lightning()
+    from project import schema
+
+    print(yaml.safe_dump(nest(schema.resolve(settings)), sort_keys=False, allow_unicode=True), end="")
+
+
+def weights_from(args: Any) -> "Weights | None":
+    """What `add_weights` asked for; None once --print_config has been served."""
+    if args.run and args.ckpt_path or not (args.run or args.config and (args.ckpt_path or args.print_config)):
+        raise InputError("give either a run folder, or --config and --ckpt_path")
+    settings = compose(args.config, args.overrides)
+    import_lightning()
+    from project.evaluation import Weights
+
+    weights = Weights.of_run(args.run, args.checkpoint, settings) if args.run else Weights(settings, args.ckpt_path)
+    if not args.print_config:
+        return weights
+    print_config(weights.settings)
+    return None

@@ -1,0 +1,70 @@
+"""Measure training and inference throughput. Each --grid combination is a row, measured in a fresh process."""
+
+import multiprocessing
+import secrets
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+from project import sweeps
+from project.commands.arguments import Parser, as_path, import_lightning
+from project.config import Settings, compose, flatten, merge, name_of, nest
+from project.errors import at_least
+from project.files import write_json
+from project.runs import new_path
+from project.terminal import print_table, show
+from project.tracking import Tracker, Wandb
+
+
+def measure(settings: Settings, steps: int, repeats: int) -> dict[str, Any]:
+    import_lightning()
+    from project import measuring
+
+    return measuring.measure(settings, steps, repeats)
+
+
+def cell(spread: dict[str, float], scale: float = 1) -> str:
+    return "{} ({} to {})".format(*(show(float(f"{spread[key] * scale:.3g}")) for key in ("median", "min", "max")))
+
+
+def main(words: list[str]) -> None:
+    parser = Parser("bench", __doc__, settings=True)
+    parser.add_config()
+    parser.add_grid(required=False)
+    parser.add_argument("--repeats", type=int, default=10, help="timed laps, after one of warm-up (default: 10)")
+    parser.add_argument("--steps", type=int, default=5, help="optimizer steps a lap (default: 5)")
+    parser.add_argument(
+        "--output", type=as_path, metavar="FILE", help="default: bench.json in a new folder under runs/"
+    )
+    args = parser.parse(words)
+    at_least(1, repeats=args.repeats, steps=args.steps)
+    base, variants = compose(args.config, args.overrides), sweeps.trials(dict(args.grid))
+    import_lightning()
+    from project import schema
+
+    configs = [schema.resolve(merge(base, flatten(variant))) for variant in variants]
+    results = []
+    for variant, settings in zip(variants, configs, strict=True):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            results.append({"settings": variant} | process.submit(measure, settings, args.steps, args.repeats).result())
+
+    unit, machine = results[0]["unit"], [result.pop("hardware") for result in results][0]
+    header = [*variants[0], "step, ms", f"train, {unit}/s", f"inference, {unit}/s", "data", "peak memory"]
+    rows = [
+        [*map(str, result["settings"].values()), cell(result["step_seconds"], 1000)]
+        + [cell(result["train_per_second"]), cell(result["inference_per_second"])]
+        + [f"{result['data_share']:.1%}", f"{result['peak_memory_bytes'] / 2**20:,.0f} MiB"]
+        for result in results
+    ]
+    print(f"{machine.get('gpu') or machine.get('cpu')}: median (range) of {args.repeats} repeats\n")
+    print_table(header, rows)
+
+    output = (args.output or new_path(f"{name_of(args.config)}-bench") / "bench.json").absolute()
+    about = {"config": nest(configs[0]), "hardware": machine, "repeats": args.repeats, "steps": args.steps}
+    write_json(output, about | {"results": results})
+    tracker = Tracker(Wandb(**about["config"]["wandb"]), output.parent, secrets.token_hex(6), about)
+    for number, result in enumerate(results):
+        tracker.log({"step": number} | {f"bench/{key}": value for key, value in flatten(result).items()})
+    tracker.log({}, {"bench/table": [header, *rows]})
+    print(f"\nwrote  {output}")
+    if where := tracker.finish():
+        print(f"W&B    {where}")

@@ -1,0 +1,22 @@
+"""Train into a new run folder."""
+
+from project.commands.arguments import Parser, import_lightning, print_config
+from project.config import compose, name_of
+from project.errors import InputError
+
+
+def main(words: list[str]) -> None:
+    parser = Parser("fit", __doc__, settings=True)
+    parser.add_config()
+    parser.add_argument("--resume", action="store_true", help="if --run_dir already holds the run, go on with it")
+    parser.add_argument("--print_config", action="store_true", help="print the whole config, and stop")
+    args = parser.parse(words)
+    settings = compose(args.config, args.overrides)
+    if settings.pop("ckpt_path", None):
+        raise InputError("`fit` starts a new run; to go on from a checkpoint, use `resume RUN` on its run folder")
+    if args.print_config:
+        return print_config(settings)
+    import_lightning()
+    from project.resuming import fit
+
+    fit(settings, name_of(args.config), or_resume=args.resume)

@@ -1,0 +1,14 @@
+"""Write a project of your own into the folder NAME, with the package renamed to NAME."""
+
+import shlex
+
+from project.commands.arguments import Parser, as_path
+from project.scaffold import create
+
+
+def main(words: list[str]) -> None:
+    parser = Parser("new", __doc__)
+    parser.add_argument("name", type=as_path, metavar="NAME")
+    parser.add_argument("--keep", nargs="+", action="extend", default=[], metavar="RECIPE", help="default: all of them")
+    args = parser.parse(words)
+    print(f"wrote {create(args.name, args.keep)} files\nnext   cd {shlex.quote(str(args.name))} && make test")

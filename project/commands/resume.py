@@ -1,0 +1,18 @@
+"""Go on with a stopped run, in the same folder and the same W&B run."""
+
+from project.commands.arguments import Parser, as_path, import_lightning
+from project.config import compose
+from project.runs import RunFolder
+
+
+def main(words: list[str]) -> None:
+    parser = Parser("resume", __doc__, settings=True)
+    parser.add_argument("run", type=as_path, metavar="RUN", help="a run folder")
+    parser.add_config(required=False)
+    args = parser.parse(words)
+    overrides = compose(args.config, args.overrides)
+    RunFolder(args.run)  # a wrong path should not wait for the import
+    import_lightning()
+    from project.resuming import resume
+
+    resume(args.run, overrides)

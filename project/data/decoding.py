@@ -1,0 +1,44 @@
+"""Reading a text file as clean UTF-8, a block at a time."""
+
+import codecs
+import io
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from project.data.storage import reading
+from project.errors import InputError
+
+__all__: list[str] = []
+
+BLOCK = 1 << 22
+# UTF-32 comes first, as its little-endian mark begins with that of UTF-16.
+MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+
+
+def read_blocks(file: Path) -> Iterator[bytes]:
+    with reading(file), file.open("rb") as stream:
+        while block := stream.read(BLOCK):
+            yield block
+
+
+def as_utf8(blocks: Iterable[bytes], file: Path, encoding: str | None) -> Iterator[bytes]:
+    """Drop the byte-order mark, make every line end `\\n`, and drop a character that the file's end cuts off."""
+    ways_out = "give its encoding, such as --data.encoding cp1252, or use --data.raw true for the bytes as they are"
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    decoder, done = None, 0
+    for block in blocks:
+        if decoder is None:
+            encoding = encoding or next((name for name in MARKED if block.startswith("\ufeff".encode(name))), "utf-8")
+            decoder = codecs.getincrementaldecoder(encoding)()
+        try:
+            text = decoder.decode(block)
+        except UnicodeError as error:
+            left = len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else len(block)
+            raise InputError(
+                f"{file} is not {encoding} text at byte offset {done + len(block) - left}\n{ways_out}"
+            ) from None
+        if "\0" in text:  # valid UTF-8, but in fact a binary file, or UTF-16 without its mark
+            raise InputError(f"{file} is not {encoding} text: NUL at byte offset {done + block.find(0)}\n{ways_out}")
+        yield newlines.decode(text if done else text.removeprefix("\ufeff")).encode()
+        done += len(block)
+    yield newlines.decode("", final=True).encode()

@@ -1,0 +1,108 @@
+"""What image data sets share. Pixels stay uint8, in a memory map, until a whole batch is on the device."""
+
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from project.batch import Batch, DataInfo
+from project.data.samples import Arrays, SampleData, describe, hold_out
+from project.data.storage import cached, digest
+from project.errors import InputError, at_least
+
+__all__ = ["ImageData"]
+
+
+def crop_and_flip(images: Tensor, padding: int, draws: Tensor) -> Tensor:
+    """Shift and mirror a batch (N, C, H, W). `draws` is (3, N): the top and left of each crop, and whether to mirror."""
+    count, _, height, width = images.shape
+    top, left, mirror = draws
+    if padding:
+        crops = F.pad(images, [padding] * 4, mode="reflect").unfold(2, height, 1).unfold(3, width, 1)
+        images = crops[torch.arange(count, device=images.device), :, top, left]
+    return torch.where(mirror.bool().view(-1, 1, 1, 1), images.flip(3), images)
+
+
+def channel_statistics(images: Arrays) -> dict[str, list[float]]:
+    """The exact mean and deviation of each channel, in [0, 1], from a histogram made a few images at a time."""
+    counts = torch.zeros(images.x.shape[1], 256, dtype=torch.float64)
+    for indices in torch.arange(len(images)).split(256):
+        for channel, pixels in enumerate(images.gather(indices)[0].unbind(1)):
+            counts[channel] += pixels.flatten().bincount(minlength=256)
+    shares, levels = counts / counts.sum(1, keepdim=True), torch.arange(256, dtype=torch.float64) / 255
+    mean = shares @ levels
+    return {"mean": mean.tolist(), "std": (shares @ levels**2 - mean**2).clamp(min=1e-6).sqrt().tolist()}
+
+
+class ImageData(SampleData):
+    """Subclasses read the files; the task normalises the batch.
+
+    Args:
+        padding: Training images are shifted by up to this many pixels.
+        flip: Training images are mirrored half of the time.
+        val_fraction: The share of each class that is held out, where the data has no validation split.
+        split_seed: Picks that share. It is apart from the run's seed, so that runs can be compared.
+    """
+
+    def __init__(
+        self,
+        path: str | None = None,
+        padding: int = 0,
+        flip: bool = False,
+        val_fraction: float = 0.1,
+        split_seed: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        at_least(0, padding=padding, split_seed=split_seed)
+        self.path, self.padding, self.flip = path, padding, flip
+        self.split_seed, self.held_out = split_seed, {"val": val_fraction}
+
+    def assemble(
+        self,
+        key: str,
+        labels: dict[str, Any],
+        classes: list[str],
+        shape: tuple[int, ...],
+        pixels: Callable[[], Iterable[np.ndarray]],
+    ) -> tuple[DataInfo, dict[str, Any]]:
+        """What `load` returns. Unless `key` is cached, `pixels` is called for the images, in the order of `labels`."""
+        if self.padding >= min(shape[1:]):
+            raise InputError(f"data.padding must be less than the images' side of {min(shape[1:])}, not {self.padding}")
+
+        def store(folder: Path) -> None:
+            with (folder / "pixels.bin").open("wb") as file:
+                file.writelines(part.tobytes() for part in pixels())
+
+        y = np.concatenate(list(labels.values())).astype(np.int64)
+        x = np.memmap(cached(self.home, f"images-{key}", store) / "pixels.bin", np.uint8, "r", shape=(len(y), *shape))
+        ends = np.cumsum([len(part) for part in labels.values()])
+        indices = dict(zip(labels, np.split(np.arange(len(y)), ends[:-1]), strict=True))
+        wanted = {name: share for name, share in self.held_out.items() if name not in labels}
+        pool = indices["train"]
+        indices |= {name: pool[part] for name, part in hold_out(y[pool], wanted, self.split_seed).items()}
+        splits = {name: Arrays(x, y, indices[name]) for name in ("train", "val", "test") if name in indices}
+        info, splits = describe(splits, classes, digest(key, classes, wanted, self.split_seed))
+
+        def measure(folder: Path) -> None:
+            (folder / "statistics.json").write_text(json.dumps(channel_statistics(splits["train"])))
+
+        statistics = json.loads(
+            (cached(self.home, f"statistics-{info.fingerprint}", measure) / "statistics.json").read_text()
+        )
+        info.mean, info.std = statistics["mean"], statistics["std"]
+        return info, splits
+
+    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        if self.trainer and self.trainer.training and (self.padding or self.flip):
+            # Drawn for the global batch and then cut, so that a sample's fate does not depend on the devices.
+            rng = np.random.default_rng([self.seed, self.trainer.global_step, 1])
+            limits = [[2 * self.padding + 1], [2 * self.padding + 1], [1 + self.flip]]
+            draws = torch.from_numpy(rng.integers(limits, size=(3, batch.size))[:, batch.rows])
+            batch.x = crop_and_flip(batch.x, self.padding, draws.to(batch.x.device, non_blocking=batch.x.is_cuda))
+        return batch

@@ -1,0 +1,141 @@
+"""Languini Books, read straight from its folder. A book is mapped only while a batch is cut from it."""
+
+import heapq
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from project.batch import IGNORE, DataInfo
+from project.data.storage import content_key, existing, reading
+from project.data.tape import TokenData, Windows
+from project.errors import InputError, at_least, suggestion
+from project.terminal import notice
+
+__all__ = ["Languini", "LanguiniTape"]
+
+VOCABULARY = 16_384
+END_OF_BOOK = 2
+LISTS = {
+    "train": "train",
+    "test": "test_iid",
+    "langlearn": "test_langlearn",
+    "discworld": "test_discworld",
+    "java": "test_java",
+    "stats": "test_statistics",
+    "wood": "test_woodworking",
+}
+Split = Literal["train", "test", "langlearn", "discworld", "java", "stats", "wood"]
+
+
+def list_file(path: Path, split: str) -> Path:
+    if split not in LISTS:
+        raise InputError(f"Languini has no split {split}{suggestion(split, LISTS, cutoff=0)}")
+    return existing(path.parent / f"file_list_{LISTS[split]}.npy", "the books_16384 folder, with the lists beside it")
+
+
+def read_list(path: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
+    """The names and lengths of a split's books, all of which must exist."""
+    with reading(file := list_file(path, split), "a list of books and their lengths"):
+        table = np.load(file)
+        names, lengths = table[:, 0].astype(str), table[:, 1].astype(np.int64)
+    # One listing of each folder: asking for 150,000 files in turn is slow on a network disk.
+    folders = {os.path.dirname(name) for name in names}
+    present = {os.path.join(f, entry) for f in folders if (path / f).is_dir() for entry in os.listdir(path / f)}
+    if missing := next((name for name in names if name not in present), None):
+        raise InputError(f"{path / missing} is missing, though {file.name} lists it; copy the data again")
+    if not lengths.sum():
+        raise InputError(f"{file} lists no tokens; copy the data again")
+    return names, lengths
+
+
+class LanguiniTape(Windows):
+    """The batches of upstream's iterator, with random access, and with targets padded by -100.
+
+    Each book, in the list's order, goes to the row that is shortest so far, and an end token follows it.
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        split: str = "train",
+        batch_size: int = 32,
+        seq_len: int = 512,
+        max_batches: int | None = None,
+    ) -> None:
+        super().__init__(batch_size, seq_len)
+        self.path = existing(path, "the books_16384 folder")
+        self.names, self.lengths = read_list(self.path, split)
+        self.books: list[list[int]] = [[] for _ in range(batch_size)]
+        shortest = [(0, row) for row in range(batch_size)]
+        for book, length in enumerate(self.lengths.tolist()):
+            total, row = shortest[0]
+            self.books[row].append(book)
+            heapq.heapreplace(shortest, (total + length, row))
+        self.starts = [np.cumsum([0, *(self.lengths[books] + 1)]) for books in self.books]  # and, last, the row's end
+        self.longest = max(int(starts[-1]) for starts in self.starts) - 1
+        if max_batches:
+            self.longest = min(self.longest, max_batches * seq_len)
+
+    def take(self, step: int, rows: slice) -> tuple[Tensor, Tensor]:
+        first = step % len(self) * self.seq_len
+        windows = np.full((rows.stop - rows.start, self.seq_len + 1), IGNORE, np.int64)
+        for window, books, starts in zip(windows, self.books[rows], self.starts[rows], strict=True):
+            end = min(first + len(window), starts[-1])
+            position = first if end - first > 1 else end  # a lone last token has no target
+            while position < end:
+                place = np.searchsorted(starts, position, side="right") - 1
+                tokens = self._read(books[place], position - starts[place], end - starts[place])
+                window[position - first :][: len(tokens)] = tokens
+                position += len(tokens)
+        return torch.from_numpy(windows[:, :-1].clip(min=0)), torch.from_numpy(windows[:, 1:].copy())
+
+    def _read(self, book: int, start: int, stop: int) -> np.ndarray:
+        """Part of a book, of which the end token counts as the last."""
+        with reading(file := self.path / self.names[book], "an array of tokens"):
+            whole = np.load(file, mmap_mode="r")
+        if whole.shape != (self.lengths[book],):
+            raise InputError(
+                f"{file} has shape {whole.shape}, but its list says {self.lengths[book]} tokens; copy it again"
+            )
+        tokens = np.array(whole[start:stop], np.int64)
+        if len(wrong := tokens[(tokens < 0) | (tokens >= VOCABULARY)]):
+            raise InputError(f"{file} has token {wrong[0]}, outside the vocabulary of {VOCABULARY:,}; use books_16384")
+        return np.append(tokens, END_OF_BOOK) if stop > len(whole) else tokens
+
+
+class Languini(TokenData):
+    """`path` is the books_16384 folder; by default, books/books_16384 in the data folder.
+
+    Args:
+        val_batches: Validation is this many batches from the start of the `test` split.
+        test_split: What the `test` command evaluates, in full.
+    """
+
+    def __init__(
+        self, path: str | None = None, val_batches: int = 512, test_split: Split = "test", **kwargs: Any
+    ) -> None:
+        super().__init__(random_windows=False, **kwargs)
+        at_least(1, val_batches=val_batches)
+        self.path, self.val_batches, self.test_split = path, val_batches, test_split
+
+    def load(self) -> tuple[DataInfo, dict[str, Any]]:
+        path = existing(self.path or self.home / "books/books_16384", "your books_16384 folder (there is no download)")
+        self.path = str(path)
+        splits = {"train": "train", "val": "test", "test": self.test_split}
+        lists = {split: read_list(path, split) for split in dict.fromkeys(splits.values())}
+        # Reading every book would take hours, so the fingerprint covers the lists and 64 books of each.
+        books = [
+            path / name for split in ("train", "test") for name in lists[split][0][:: -(-len(lists[split][0]) // 64)]
+        ]
+        fingerprint = content_key(self.home, [list_file(path, "train"), list_file(path, "test"), *books])
+        sizes = {name: int(lists[split][1].sum()) for name, split in splits.items()}
+        notice("the bytes of Languini's tokens are not known, so there is no val/bpb, no text sample and no `generate`")
+        return DataInfo(VOCABULARY, VOCABULARY, [self.seq_len], fingerprint, sizes, tokens=True), splits
+
+    def source(self, split: str, rows: int, device: torch.device) -> LanguiniTape:
+        limit = self.val_batches if split == "val" else None
+        return LanguiniTape(str(self.path), self.splits[split], rows, self.seq_len, limit)

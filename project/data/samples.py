@@ -1,0 +1,138 @@
+"""Data that is made of separate samples. A batch is cut from arrays in one indexing operation."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from project.batch import DataInfo
+from project.data.base import DataModule
+from project.data.mapped import MapsByName
+from project.data.storage import digest
+from project.errors import InputError
+
+__all__ = ["Arrays", "SampleData", "describe"]
+
+
+class Table(Protocol):
+    def __len__(self) -> int: ...
+
+    def gather(self, indices: Tensor, key: tuple[int, int, int]) -> tuple[Any, Any]:
+        """The samples at `indices`. Any randomness must come from `key`: (seed, step, row of the first)."""
+
+
+class Arrays(MapsByName):
+    """Inputs and targets, samples first: tensors, arrays or memory maps. `subset` picks some without copying them."""
+
+    def __init__(self, x: Any, y: Any, subset: Any = None) -> None:
+        if len(x) != len(y):
+            raise InputError(f"there are {len(x)} inputs but {len(y)} targets; each input needs one")
+        self.x, self.y = x, y
+        self.subset = None if subset is None else torch.as_tensor(subset)
+
+    def __len__(self) -> int:
+        return len(self.x if self.subset is None else self.subset)
+
+    def gather(self, indices: Tensor, key: object = None) -> tuple[Tensor, Tensor]:
+        indices = indices if self.subset is None else self.subset[indices]
+        x, y = (
+            array.index_select(0, indices) if isinstance(array, Tensor) else torch.from_numpy(array[indices.numpy()])
+            for array in (self.x, self.y)
+        )
+        return x, y
+
+    def to(self, device: torch.device) -> "Arrays":
+        with warnings.catch_warnings(action="ignore"):  # torch warns of read-only maps, which are only copied here
+            return Arrays(*(torch.as_tensor(a).to(device) for a in (self.x, self.y, self.subset) if a is not None))
+
+
+@dataclass
+class Samples:
+    """The global batches of a table: in order without a seed, else in an order that (seed, epoch) fixes."""
+
+    table: Table
+    rows: int
+    seed: int | None = None
+    replacement: bool = False
+    drop_last: bool = False
+    device: torch.device | None = None
+    _orders: dict[int, Tensor] = field(default_factory=dict)  # of the current epoch alone
+
+    def __len__(self) -> int:
+        whole, rest = divmod(len(self.table), self.rows)
+        return whole + (rest > 0 and not self.drop_last)
+
+    def size(self, step: int) -> int:
+        return self.rows if self.replacement else min(self.rows, len(self.table) - step % len(self) * self.rows)
+
+    def take(self, step: int, rows: slice) -> tuple[Any, Any]:
+        epoch, index = divmod(step, len(self))
+        if epoch not in self._orders:
+            self._orders = {epoch: torch.as_tensor(self._order(epoch), device=self.device)}
+        first = index * self.rows
+        indices = self._orders[epoch][first + rows.start : first + rows.stop]
+        return self.table.gather(indices, (self.seed or 0, step, rows.start))
+
+    def _order(self, epoch: int) -> np.ndarray:
+        if self.seed is None:
+            return np.arange(len(self.table))
+        rng = np.random.default_rng([self.seed, epoch])
+        if self.replacement:
+            return rng.integers(len(self.table), size=len(self) * self.rows)
+        return rng.permutation(len(self.table))
+
+
+class SampleData(DataModule):
+    """Subclass it and write `load`, whose splits are `Arrays`.
+
+    Args:
+        replacement: Draw every batch independently. An epoch is then as many steps as one pass would take.
+        drop_last: Leave out an epoch's short last batch, in training only.
+    """
+
+    def __init__(self, replacement: bool = False, drop_last: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.replacement, self.drop_last = replacement, drop_last
+
+    def source(self, split: str, rows: int, device: torch.device) -> Samples:
+        table = self.splits[split]
+        moved = device if isinstance(table, Arrays) and device.type != "cpu" else None
+        table = table.to(moved) if moved else table
+        if split != "train":
+            return Samples(table, rows, device=moved)
+        if not len(samples := Samples(table, rows, self.seed, self.replacement, self.drop_last, moved)):
+            raise InputError(f"{len(table)} training samples are too few for a batch of {rows}; lower data.batch_size")
+        return samples
+
+
+def describe(
+    splits: dict[str, Arrays], classes: list[str] | None = None, fingerprint: str | None = None
+) -> tuple[DataInfo, dict[str, Any]]:
+    """What `load` returns, worked out from the arrays. Without a `fingerprint`, they are read once to make one."""
+    if not len(splits["train"]):
+        raise InputError("there are no training samples; add data, or lower data.val_fraction")
+    splits = {name: arrays for name, arrays in splits.items() if len(arrays)}
+    fingerprint = fingerprint or digest([(arrays.x, arrays.y, arrays.subset) for arrays in splits.values()])
+    x, y = splits["train"].gather(torch.tensor([0]))
+    sizes = {name: len(arrays) for name, arrays in splits.items()}
+    return DataInfo(
+        x.size(1), len(classes) if classes else y.numel(), list(x.shape[1:]), fingerprint, sizes, classes
+    ), splits
+
+
+def hold_out(groups: np.ndarray, fractions: dict[str, float], seed: int) -> dict[str, np.ndarray]:
+    """Indices for each named split, with that fraction of every group, and for `train` with the rest (at least one)."""
+    if min(fractions.values(), default=0) < 0 or sum(fractions.values()) >= 1:
+        raise InputError(f"the held-out fractions {fractions} must be at least 0, and less than 1 together")
+    rng = np.random.default_rng(seed)
+    parts: dict[str, list[np.ndarray]] = {name: [] for name in ("train", *fractions)}
+    for group in np.unique(groups):
+        left = rng.permutation(np.flatnonzero(groups == group))
+        for name, count in [(name, max(round(share * len(left)), share > 0)) for name, share in fractions.items()]:
+            taken, left = np.split(left, [min(count, len(left) - 1)])
+            parts[name].append(taken)
+        parts["train"].append(left)
+    return {name: np.sort(np.concatenate(indices)) for name, indices in parts.items()}

@@ -1,0 +1,116 @@
+"""Byte-level text. It is prepared once into a file of dense token ids, which is then mapped into memory."""
+
+import codecs
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from project.batch import DataInfo
+from project.data.decoding import BLOCK, as_utf8, read_blocks
+from project.data.storage import cached, content_key, digest, download, existing, files_under
+from project.data.tape import TokenData
+from project.errors import InputError
+from project.terminal import progress
+
+__all__ = ["Text", "TinyShakespeare"]
+
+
+def write_tokens(blocks: Iterable[bytes], total: int, folder: Path) -> None:
+    """Stream the bytes to `tokens.bin`, then replace each, in place, by its rank among the bytes that occur."""
+    sha256, seen = hashlib.sha256(), b""
+    with (folder / "tokens.bin").open("w+b") as file, progress("preparing the text", total, "bytes") as bar:
+        for block in blocks:
+            file.write(block)
+            sha256.update(block)
+            seen += bytes(set(block.translate(None, delete=seen)))
+            bar.update(len(block))
+        vocabulary = sorted(seen)
+        ranks = bytes.maketrans(bytes(vocabulary), bytes(range(len(vocabulary))))
+        for offset in range(0, size := file.tell(), BLOCK):
+            file.seek(offset)
+            block = file.read(BLOCK)
+            file.seek(offset)
+            file.write(block.translate(ranks))
+    (folder / "about.json").write_text(
+        json.dumps({"vocabulary": vocabulary, "sha256": sha256.hexdigest(), "size": size})
+    )
+
+
+class Text(TokenData):
+    """A text file, or all the files under a folder, joined in order of name.
+
+    Args:
+        split: The shares of train, val and test, cut in that order.
+        encoding: By default UTF-8, or what a byte-order mark says.
+        raw: Take the bytes as they are: no decoding, and line ends untouched.
+    """
+
+    def __init__(
+        self,
+        path: str | None = None,
+        split: tuple[float, float, float] = (0.9, 0.05, 0.05),
+        encoding: str | None = None,
+        raw: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if min(split) < 0 or abs(sum(split) - 1) > 1e-6:
+            raise InputError(f"data.split must be three shares that add up to 1, not {list(split)}")
+        if encoding and raw:
+            raise InputError("data.raw takes the bytes as they are, so data.encoding would be ignored; drop one")
+        try:
+            codecs.encode("", encoding or "utf-8")
+        except (LookupError, TypeError):
+            raise InputError(f"data.encoding {encoding} is unknown; try one such as cp1252 or utf-16-le") from None
+        self.path, self.split, self.encoding, self.raw = path, split, encoding, raw
+
+    def locate(self) -> Path:
+        return existing(self.path, "a text file, or a folder of them")
+
+    def files(self, path: Path) -> list[Path]:
+        return files_under(path)
+
+    def read(self, file: Path) -> Iterator[bytes]:
+        return read_blocks(file) if self.raw else as_utf8(read_blocks(file), file, self.encoding)
+
+    def cuts(self, size: int) -> list[int]:
+        """Where each split ends. Whole numbers, because 0.9 + 0.05 is not 0.95 in floating point."""
+        return [size * round(share * 1e6) // 10**6 for share in accumulate(self.split)]
+
+    def load(self) -> tuple[DataInfo, dict[str, Any]]:
+        self.path = str(path := self.locate())
+        files = self.files(path)
+
+        def prepare(folder: Path) -> None:
+            blocks = (block for file in files for block in self.read(file))
+            write_tokens(blocks, sum(file.stat().st_size for file in files), folder)
+
+        key = digest(type(self).__name__, content_key(self.home, files), self.encoding, self.raw)
+        folder = cached(self.home, f"text-{key}", prepare)
+        about = json.loads((folder / "about.json").read_text())
+        if not about["size"]:
+            raise InputError(f"{path} is empty; give --data.path some text")
+        tokens, cuts = np.memmap(folder / "tokens.bin", np.uint8, "r"), self.cuts(about["size"])
+        parts = zip(("train", "val", "test"), pairwise([0, *cuts]), strict=True)
+        splits = {name: tokens[start:end] for name, (start, end) in parts if end - start > 1 or name == "train"}
+        count, sizes = len(about["vocabulary"]), {name: len(part) for name, part in splits.items()}
+        info = DataInfo(
+            count, count, [self.seq_len], digest(about["sha256"], cuts), sizes, tokens=True, byte_level=True
+        )
+        info.vocabulary = about["vocabulary"]
+        return info, splits
+
+
+class TinyShakespeare(Text):
+    """The 1.1 MB of plays from karpathy/char-rnn, downloaded unless `path` is given."""
+
+    URL = "https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt"
+    SHA256 = "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed"
+
+    def locate(self) -> Path:
+        return super().locate() if self.path else download(self.URL, self.SHA256, self.home / "tinyshakespeare.txt")

@@ -1,0 +1,50 @@
+"""The ways in which a command ends early. The command line prints each as a short message, without a traceback."""
+
+import difflib
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+__all__ = ["InputError", "Interrupted", "RunError", "at_least"]
+
+
+class InputError(ValueError):
+    """Something that the user gave is wrong. The message names the cause and the fix. Exit status 2."""
+
+
+class RunError(RuntimeError):
+    """A run cannot go on, for a known reason. Exit status 1."""
+
+
+class Interrupted(SystemExit):
+    """A signal stopped the run. Not a KeyboardInterrupt, which Lightning turns into exit status 1."""
+
+    def __init__(self, signum: int, at_once: bool = False) -> None:
+        super().__init__(128 + signum)
+        self.signum, self.at_once = signum, at_once
+
+
+def at_least(minimum: float, **settings: float | None) -> None:
+    """Refuse the first of the named settings that is below `minimum`. None passes."""
+    for name, value in settings.items():
+        if value is not None and not value >= minimum:
+            raise InputError(f"{name} must be at least {minimum}, not {value}")
+
+
+def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.5) -> str:
+    """The end of an error message that offers the nearest choice, if one is near."""
+    nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=cutoff)
+    return f"; did you mean {nearest[0]}?" if nearest else ""
+
+
+@contextmanager
+def blamed_on(section: str) -> Iterator[None]:
+    """Report a constructor's failure as a fault of the config section that it was built from."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{section}: {error}") from error
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        reason = " ".join(str(error).split()) or type(error).__name__
+        raise InputError(f"{section}: {reason}\n(raised at {place.filename}:{place.lineno})") from error

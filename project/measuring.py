@@ -1,0 +1,97 @@
+"""The throughput of a recipe, measured on the real `fit` path."""
+
+import contextlib
+import io
+import statistics
+import sys
+import tempfile
+from time import perf_counter
+from typing import Any
+
+import psutil
+import torch
+from lightning import Trainer
+
+from project import hardware
+from project.callbacks.steps import StepCallback
+from project.callbacks.throughput import Throughput
+from project.config import Settings
+from project.errors import InputError
+from project.experiment import Experiment, for_training
+
+__all__: list[str] = []
+
+
+class Laps(StepCallback):
+    """Notes the clock's totals every `steps` steps."""
+
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
+        self.totals: list[tuple[float, ...]] = []
+
+    def on_step_end(self, trainer: Any, task: Any) -> None:
+        if trainer.global_step % self.steps == 0:
+            self.totals.append(next(c for c in trainer.callbacks if isinstance(c, Throughput)).totals())
+
+    def on_train_batch_start(self, trainer: Trainer, task: Any, batch: Any, batch_idx: int) -> None:
+        self.batch = getattr(self, "batch", batch)  # the first, for inference
+
+
+def spread(values: list[float]) -> dict[str, float]:
+    return {"median": statistics.median(values), "min": min(values), "max": max(values)}
+
+
+def inference_speeds(experiment: Experiment, batch: Any, repeats: int) -> list[float]:
+    device = experiment.trainer.strategy.root_device
+    task = experiment.task.to(device).eval()
+    done = int(task.count(batch)) if task.unit == "tokens" else len(batch)
+    speeds = []
+    with torch.no_grad(), experiment.trainer.precision_plugin.forward_context():
+        for _ in range(3 + repeats):
+            hardware.synchronize(device)
+            began = perf_counter()
+            task.run(task.network, batch)
+            hardware.synchronize(device)
+            speeds.append(done / (perf_counter() - began))
+    return speeds[3:]
+
+
+def peak_memory(device: torch.device) -> int:
+    """In bytes: what CUDA allocated, or else the most that this process held."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def measure(settings: Settings, steps: int, repeats: int) -> dict[str, Any]:
+    """Train for one lap of warm-up and `repeats` timed laps, of `steps` steps each. Call it in a fresh process."""
+    laps = Laps(steps)
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        plan = {
+            "max_steps": steps * (repeats + 1),
+            "max_epochs": -1,
+            "log_every_n_steps": steps,
+            "limit_val_batches": 0,
+        }
+        quiet = {"run_dir": folder, "wandb.mode": "disabled"} | {f"trainer.{key}": value for key, value in plan.items()}
+        experiment = for_training(settings | quiet, callbacks=(laps,))
+        if experiment.trainer.world_size > 1:
+            raise InputError("`bench` measures one device; for several, read the speed/ metrics of a `fit`")
+        experiment.fit()
+    seconds, waited, samples, targets = torch.tensor(laps.totals, dtype=torch.float64).diff(dim=0).T
+    done = targets if experiment.task.unit == "tokens" else samples
+    return {
+        "unit": experiment.task.unit,
+        "precision": experiment.trainer.precision,
+        "step_seconds": spread((seconds / steps).tolist()),
+        "train_per_second": spread((done / seconds).tolist()),
+        "train_per_second_without_data": spread((done / (seconds - waited)).tolist()),
+        "inference_per_second": spread(inference_speeds(experiment, laps.batch, repeats)),
+        "data_share": float(waited.sum() / seconds.sum()),
+        "peak_memory_bytes": peak_memory(experiment.trainer.strategy.root_device),
+        "hardware": hardware.describe(),
+    }

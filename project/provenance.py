@@ -1,0 +1,59 @@
+"""Where a run came from: the content of `metadata.json`."""
+
+import os
+import platform
+import secrets
+import shlex
+import subprocess
+import sys
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+from project import hardware
+from project.config import PACKAGE, flatten
+from project.runs import FORMAT, RunFolder
+
+__all__: list[str] = []
+
+
+def git() -> dict[str, Any]:
+    def ask(*words: str) -> str:
+        return subprocess.run(
+            ["git", *words], cwd=PACKAGE, capture_output=True, text=True, check=True, timeout=10
+        ).stdout
+
+    try:
+        ask("ls-files", "--error-unmatch", "cli.py")  # an installed copy may lie inside some other repository
+        return {"commit": ask("rev-parse", "HEAD").strip(), "clean": not ask("status", "--porcelain")}
+    except (OSError, subprocess.SubprocessError):
+        return {"commit": None, "clean": None}
+
+
+def global_batch_size(trainer: Any, data: Any) -> int:
+    return data.batch_size * trainer.accumulate_grad_batches * trainer.world_size
+
+
+def provenance(trainer: Any, config: dict[str, Any], earlier: RunFolder | None) -> dict[str, Any]:
+    """The metadata of a new run; or that of an `earlier` one, with this start added to its `resumes`."""
+    start = {
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "command": shlex.join(["python", *sys.orig_argv[1:]]),
+        "git": git(),
+        "versions": {"python": platform.python_version()}
+        | {name: version(name) for name in ("torch", "lightning", "torchmetrics", "numpy", "wandb")},
+        "hardware": hardware.describe(),
+        "precision": trainer.precision,
+    }
+    if earlier:
+        before = flatten(earlier.config)
+        changes = {key: value for key, value in flatten(config).items() if value != before.get(key)}
+        return earlier.metadata | {"resumes": [*earlier.metadata["resumes"], start | {"changes": changes}]}
+    return {
+        "format": FORMAT,
+        **start,
+        "wandb_id": os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6),  # a sweep agent sets the variable
+        "global_batch_size": global_batch_size(trainer, trainer.datamodule),
+        "data_dir": str(trainer.datamodule.home),
+        "resumes": [],
+    }

@@ -1,0 +1,99 @@
+"""The next token, at every position."""
+
+import codecs
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from project.batch import IGNORE, Batch, DataInfo
+from project.errors import InputError, at_least
+from project.tasks.base import Task
+from project.tasks.recurrent import Carry, Recurrent
+from project.tasks.sampling import sample
+
+__all__ = ["LanguageModel"]
+
+
+class LanguageModel(Task):
+    """Cross-entropy over tokens. `sample_length` bytes are drawn at each validation, and logged as text."""
+
+    unit = "tokens"
+
+    def __init__(self, info: DataInfo, sample_length: int = 200, **kwargs: Any) -> None:
+        if not info.tokens:
+            raise InputError("a language model needs data that is made of tokens, such as a text")
+        at_least(0, sample_length=sample_length)
+        super().__init__(info, **kwargs)
+        self.sample_length = sample_length
+        self.carries_state = isinstance(self.network, Recurrent)
+        self._carry = Carry()
+        self._eval_carries: dict[nn.Module, Carry] = defaultdict(Carry)
+
+    def run(self, network: Any, batch: Batch) -> Tensor:
+        if not self.carries_state:
+            return network(batch.x)
+        return (self._carry if self.training else self._eval_carries[network]).run(network, batch)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """Tokens (rows, positions) to logits (rows, positions, vocabulary), with no state carried in."""
+        network: Any = self.network if self.training else self.evaluated
+        return network(tokens, network.initial_state(tokens.size(0)))[0] if self.carries_state else network(tokens)
+
+    def loss(self, output: Tensor, y: Tensor) -> Tensor:
+        total = F.cross_entropy(output.flatten(0, 1), y.flatten(), ignore_index=IGNORE, reduction="sum")
+        return total / (y != IGNORE).sum().clamp(min=1)  # a micro-batch may be padding alone
+
+    def count(self, batch: Batch) -> Tensor:
+        return (batch.y != IGNORE).sum()
+
+    def results(self, values: dict[str, Tensor]) -> dict[str, Any]:
+        results: dict[str, Any] = values | {"perplexity": values["loss"].exp()}
+        if self.info.byte_level:
+            results["bpb"] = values["loss"] / math.log(2)
+        return results
+
+    def prediction(self, output: Tensor) -> Tensor:
+        return output.argmax(dim=-1)
+
+    def on_validation_epoch_end(self) -> None:
+        super().on_validation_epoch_end()
+        sound = self.trainer.callback_metrics["val/loss"].isfinite()
+        if self.info.vocabulary and self.sample_length and sound and self.trainer.is_global_zero:
+            self.tables["val/sample"] = [["text"], ["".join(self.generate(length=self.sample_length, seed=0))]]
+
+    def generate(
+        self,
+        prompt: str = "",
+        length: int = 500,
+        temperature: float = 0.8,
+        top_k: int | None = None,
+        seed: int | None = None,
+    ) -> Iterator[str]:
+        """Continue `prompt` by `length` bytes, in pieces of text. Without a prompt, start as after a line break."""
+        at_least(0, length=length, temperature=temperature, seed=seed)
+        at_least(1, top_k=top_k)
+        if not (vocabulary := self.info.vocabulary):
+            raise InputError("this run cannot generate text: its data does not say which bytes its tokens stand for")
+        ids = {byte: token for token, byte in enumerate(vocabulary)}
+        for char in prompt:
+            if not ids.keys() >= set(char.encode(errors="surrogateescape")):
+                raise InputError(f"the prompt has {char!r}, which is outside the run's vocabulary; leave it out")
+        tokens = [ids[byte] for byte in prompt.encode(errors="surrogateescape")] or [ids.get(ord("\n"), 0)]
+        generator = torch.Generator()
+        generator.manual_seed(generator.seed() if seed is None else seed % 2**64)
+        drawn = islice(sample(self.evaluated, tokens, self.info.shape[0], temperature, top_k, generator), length)
+        return codecs.iterdecode((bytes([vocabulary[token]]) for token in drawn), "utf-8", errors="replace")
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["carried_state"] = self._carry.gather()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self._carry = Carry(checkpoint["carried_state"])

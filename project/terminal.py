@@ -1,0 +1,48 @@
+"""What is printed: tables, notices and progress. Users' text is never read as markup."""
+
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+from tqdm import tqdm
+
+__all__: list[str] = []
+
+
+def command(*words: object) -> str:
+    """A command line of this package, quoted for a shell."""
+    return shlex.join(["python", "-m", "project.cli", *map(str, words)])
+
+
+def show(value: Any) -> str:
+    """A value as a short, printable cell."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.5g}"
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in header:
+        table.add_column(Text(show(title)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(show(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 10_000, force_jupyter=False).print(table)
+
+
+def notice(message: str) -> None:
+    tqdm.write(f"note: {message}", file=sys.stderr)
+
+
+def progress(title: str, total: int, unit: str) -> "tqdm[Any]":
+    """A bar for slow preparation; one plain line when the output is not a terminal."""
+    if not sys.stderr.isatty():
+        print(f"{title} ({total:,} {unit})", file=sys.stderr, flush=True)
+    return tqdm(desc=title, total=total, unit=f" {unit}", unit_scale=True, leave=False, disable=None)
