@@ -63,7 +63,7 @@ def _settings(config: Configs, overrides: Overrides, objects: Settings) -> Setti
     if "model.network" in objects:
         settings = merge(settings, {"model.network": None})
     if "data.train" in objects:
-        sampling = {"data.replacement": not config}
+        sampling: Settings = {"data.replacement": not config}
         sampling |= {key: settings[key] for key in ("data.batch_size", "data.replacement") if key in settings}
         settings = merge(settings, {"data": "project.data.datasets.Datasets", **sampling})
     elif "data.val" in objects:

@@ -28,6 +28,11 @@ COMMANDS = {
 }
 
 
+def report(error: object, status: int) -> int:
+    print(f"error: {error}", file=sys.stderr)
+    return status
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 done, 1 the run failed, 2 bad input, 130 and 143 stopped by SIGINT and SIGTERM."""
     name, *words = (sys.argv[1:] if argv is None else argv) or ["--help"]
@@ -35,20 +40,27 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("usage: python -m project.cli COMMAND [--help] ...\n")
         print("\n".join(f"  {command:<10}{purpose}" for command, purpose in COMMANDS.items()))
         return 0
+    # A launcher kills a job as soon as one rank fails. Where all ranks stop together, each machine's first alone
+    # reports it, and so has the time to close the run.
+    speaks = os.environ.get("LOCAL_RANK", "0") == "0"
     try:
         if name not in COMMANDS:
             raise InputError(f"unknown command {name}{suggestion(name, COMMANDS) or '; see --help'}")
         return import_module(f"project.commands.{name}").main(words) or 0
-    except (InputError, RunError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        return 130
+    except InputError as error:
+        return report(error, 2)
+    except RunError as error:
+        return report(error, 1) if speaks else 0
     except Interrupted as stop:
         if stop.at_once:
             os._exit(128 + stop.signum)
-        # A launcher kills a job when one rank fails, so each machine's first rank alone reports the signal.
-        return 128 + stop.signum if os.environ.get("LOCAL_RANK", "0") == "0" else 0
+        return 128 + stop.signum if speaks else 0
+    except KeyboardInterrupt:
+        return 130
+    except RuntimeError as error:
+        if "gloo" not in str(error):
+            raise
+        return report("another process of this job has ended; `resume` goes on from the last checkpoint", 1)
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

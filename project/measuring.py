@@ -13,7 +13,7 @@ import torch
 from lightning import Trainer
 
 from project import hardware
-from project.callbacks.steps import StepCallback
+from project.callbacks.steps import StepCallback, find
 from project.callbacks.throughput import Throughput
 from project.config import Settings
 from project.errors import InputError
@@ -31,7 +31,7 @@ class Laps(StepCallback):
 
     def on_step_end(self, trainer: Any, task: Any) -> None:
         if trainer.global_step % self.steps == 0:
-            self.totals.append(next(c for c in trainer.callbacks if isinstance(c, Throughput)).totals())
+            self.totals.append(find(trainer, Throughput).totals())
 
     def on_train_batch_start(self, trainer: Trainer, task: Any, batch: Any, batch_idx: int) -> None:
         self.batch = getattr(self, "batch", batch)  # the first, for inference

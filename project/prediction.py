@@ -76,9 +76,7 @@ class Spool(Callback):
     def __init__(self, file: Any) -> None:
         self.file, self.rows = file, 0
 
-    def on_predict_batch_end(
-        self, trainer: Trainer, task: LightningModule, outputs: Tensor, *_: Any, **__: Any
-    ) -> None:
+    def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Tensor, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         block = (outputs.float() if outputs.is_floating_point() else outputs).cpu().numpy()
         self.file.write(block.tobytes())
         self.rows, self.shape, self.dtype = self.rows + len(block), block.shape[1:], block.dtype
@@ -108,7 +106,7 @@ def predict(weights: Weights, source: str | None, output: Path | None) -> tuple[
         batches, names = read_input(path, task.info, data.eval_batch_size or data.batch_size)
 
     with atomic(output, InputError) as partial, tempfile.TemporaryFile(dir=partial.parent) as scratch:
-        trainer.callbacks.append(spool := Spool(scratch))
+        trainer.callbacks.append(spool := Spool(scratch))  # type: ignore[attr-defined]
         trainer.predict(task, dataloaders=batches, return_predictions=False)
         if classes and output.suffix.lower() == ".csv":
             rows = (

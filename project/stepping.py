@@ -8,13 +8,13 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-from lightning import LightningModule, Trainer
 from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from project.callbacks.checkpoints import Checkpoints
-from project.callbacks.steps import StepCallback
+from project.callbacks.losses import Losses
+from project.callbacks.steps import StepCallback, find
 from project.config import Settings
 from project.errors import Interrupted
 from project.experiment import for_training
@@ -36,10 +36,9 @@ class Handover(StepCallback):
         self.out: SimpleQueue[Stats | Path | BaseException] = SimpleQueue()
         self.turn = threading.Semaphore(0)
         self.stopping = False
-        self.checkpoints: Any = None
 
-    def on_step_end(self, trainer: Trainer, task: Any) -> None:
-        losses = self.checkpoints.record.throughput.losses
+    def on_step_end(self, trainer: Any, task: Any) -> None:
+        losses, checkpoints = find(trainer, Losses), find(trainer, Checkpoints)
         losses.read()
         modes = {module: module.training for module in task.modules()}
         if task.averaged is not None:
@@ -47,16 +46,13 @@ class Handover(StepCallback):
         optimizer, scheduler = trainer.optimizers[0], trainer.lr_scheduler_configs[0].scheduler
         self.out.put(
             Stats(trainer.global_step, losses.totals["recent"][-1], task.network, task.evaluated, optimizer, scheduler)
-        )  # type: ignore[arg-type]
+        )
         self.turn.acquire()
         for module, training in modes.items():  # the caller may have called `eval`
             module.training = training
-        if self.stopping and not self.checkpoints.steps.last:
-            self.checkpoints.save(trainer, task)
+        if self.stopping and not checkpoints.steps.last:
+            checkpoints.save(trainer, task)
             raise Interrupted(signal.SIGINT)
-
-    def setup(self, trainer: Any, task: LightningModule, stage: str) -> None:
-        self.checkpoints = next(callback for callback in trainer.callbacks if isinstance(callback, Checkpoints))
 
 
 def iterate(settings: Settings, name: str, objects: Settings) -> Generator[Stats, None, Path]:

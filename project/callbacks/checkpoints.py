@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from lightning import LightningModule, Trainer
 
+from project.callbacks.losses import Losses
 from project.callbacks.record import Record
-from project.callbacks.steps import StepCallback, Steps, agree
+from project.callbacks.steps import StepCallback, Steps, agree, find
 from project.errors import RunError
 from project.files import atomic
 
@@ -40,7 +41,7 @@ class Checkpoints(StepCallback):
         """Every rank must call this."""
         if (step := trainer.global_step) == self.saved_step:
             return
-        self.record.throughput.losses.read()  # a loss that is not finite is the earlier news
+        find(trainer, Losses).read()  # a loss that is not finite is the earlier news
         if not torch.stack([parameter.isfinite().all() for parameter in task.parameters()]).all():
             raise RunError(f"the weights after step {step} are not finite; lower the learning rate, or clip gradients")
         trainer.save_checkpoint(self.record.path / "checkpoints" / "last.ckpt", weights_only=False)

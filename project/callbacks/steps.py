@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from lightning import Callback, LightningModule, Trainer
@@ -13,6 +13,8 @@ from project.errors import InputError
 
 __all__ = ["StepCallback"]
 
+Found = TypeVar("Found", bound=Callback)
+
 
 class StepCallback(Callback):
     def on_step_end(self, trainer: Trainer, task: Any) -> None:
@@ -20,6 +22,10 @@ class StepCallback(Callback):
 
         Lightning has no such hook. It is the only moment at which a checkpoint is a whole state.
         """
+
+
+def find(trainer: Any, kind: type[Found]) -> Found:
+    return next(callback for callback in trainer.callbacks if isinstance(callback, kind))
 
 
 def agree(trainer: Trainer, value: int) -> int:
@@ -67,7 +73,7 @@ class Steps(Callback):
         if task.device.type != "cpu":
             getattr(torch, task.device.type).manual_seed(seed)
 
-    def on_train_batch_end(self, trainer: Trainer, task: LightningModule, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Any, task: LightningModule, *_: Any) -> None:
         step = trainer.global_step
         self.stepped, self._step = step > self._step, step
         self._stopping = self._stopping or trainer.should_stop

@@ -42,7 +42,7 @@ def main(words: list[str]) -> None:
     from project import schema
 
     configs = [schema.resolve(merge(base, flatten(variant))) for variant in variants]
-    results = []
+    results: list[dict[str, Any]] = []
     for variant, settings in zip(variants, configs, strict=True):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             results.append({"settings": variant} | process.submit(measure, settings, args.steps, args.repeats).result())

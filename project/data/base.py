@@ -89,8 +89,8 @@ class DataModule(LightningDataModule):
         return loader
 
     def _place(self) -> tuple[int, int]:
-        assert self.trainer
-        return 0 if self.trainer.overfit_batches else self.trainer.current_epoch, self.trainer.fit_loop.batch_idx + 1
+        trainer: Any = self.trainer
+        return 0 if trainer.overfit_batches else trainer.current_epoch, trainer.fit_loop.batch_idx + 1
 
     def train_dataloader(self) -> Loader:
         return self.loader("train")

@@ -86,7 +86,9 @@ class ImageData(SampleData):
         wanted = {name: share for name, share in self.held_out.items() if name not in labels}
         pool = indices["train"]
         indices |= {name: pool[part] for name, part in hold_out(y[pool], wanted, self.split_seed).items()}
-        splits = {name: Arrays(x, y, indices[name]) for name in ("train", "val", "test") if name in indices}
+        splits: dict[str, Any] = {
+            name: Arrays(x, y, indices[name]) for name in ("train", "val", "test") if name in indices
+        }
         info, splits = describe(splits, classes, digest(key, classes, wanted, self.split_seed))
 
         def measure(folder: Path) -> None:

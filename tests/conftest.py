@@ -1,0 +1,78 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from project.cli import main
+from project.config import nest
+
+from tests import made_up
+from tests.toy import TOY
+
+SAMPLES = os.environ.get("PROJECT_DATA_DIR") and Path(os.environ["PROJECT_DATA_DIR"]).absolute()
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Every test has an empty working directory, one thread, and no W&B account."""
+    before = dict(os.environ)
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith("WANDB_")]:
+        del os.environ[name]
+    os.environ.update(PROJECT_DATA_DIR=str(tmp_path / "data"), OMP_NUM_THREADS="1", NETRC=str(tmp_path / "netrc"))
+    os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false", WANDB_BASE_URL="http://127.0.0.1:9")
+    os.environ.update({f"WANDB_{kind}_DIR": str(tmp_path / ".wandb") for kind in ("CONFIG", "CACHE", "DATA")})
+    os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
+    torch.set_num_threads(1)
+    Path("toy.yaml").write_text(yaml.safe_dump(nest(TOY)))
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture
+def sample():
+    """A real sample file by name."""
+
+    def find(name):
+        if not SAMPLES or not (SAMPLES / name).exists():
+            pytest.skip(f"needs {name} under PROJECT_DATA_DIR")
+        return SAMPLES / name
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory):
+    """A folder of small made-up inputs in every format."""
+    return made_up.write_all(tmp_path_factory.mktemp("files"))
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process, check its exit status, and return what it printed."""
+
+    def run(*words, status=0):
+        capsys.readouterr()
+        returned = main([str(word) for word in words])
+        printed = capsys.readouterr()
+        assert returned == status, printed.err
+        return printed.err if status else printed.out
+
+    return run
+
+
+@pytest.fixture
+def refused(cli):
+    """Run a command on bad input, and return its short message."""
+
+    def run(*words):
+        before = set(Path().glob("runs/*"))
+        message = cli(*words, status=2)
+        assert len(message.splitlines()) <= 5 and "Traceback" not in message
+        assert set(Path().glob("runs/*")) == before
+        return message
+
+    return run

@@ -1,0 +1,99 @@
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import project
+from project.data.image_files import decode
+from project.data.image_folder import ImageFolder
+from project.data.images import crop_and_flip
+from project.tasks.classifier import Classifier
+
+from tests.helpers import small
+from tests.made_up import write_images
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "name", "expected"),
+    [
+        ("L", 90, "a.png", [90] * 3),
+        ("I;16", 90 * 256, "a.png", [90] * 3),
+        ("1", 1, "a.bmp", [255] * 3),
+        ("RGBA", (0, 0, 0, 0), "a.png", [255] * 3),
+        ("LA", (0, 255), "a.png", [0] * 3),
+        ("P", (200, 10, 30), "a.gif", [200, 10, 30]),
+        ("CMYK", (0, 255, 255, 0), "a.JPG", [255, 0, 0]),
+    ],
+)
+def test_every_mode_becomes_rgb(mode, colour, name, expected):
+    Image.new(mode, (300, 170), colour).save(name)
+    pixels = decode(Path(name), (3, 8, 8))
+    assert pixels.shape == (3, 8, 8) and pixels[:, 4, 4].tolist() == pytest.approx(expected, abs=2)
+
+
+def test_a_photo_is_turned_upright():
+    upright = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = 6  # to be turned clockwise
+    Image.fromarray(np.rot90(upright)).save("photo.png", exif=exif)
+    assert np.array_equal(decode(Path("photo.png"), (3, 8, 8)), upright.transpose(2, 0, 1))
+
+
+def test_clutter_changes_nothing_and_nothing_is_written_beside_the_images(capsys):
+    clean = ImageFolder(path=write_images(Path("clean"), ("crème brûlée", "tart"))).info
+    folder = write_images(Path("real"), ("cre\u0300me bru\u0302le\u0301e", "tart"))
+    for name in (".DS_Store", "tart/._00.png", "tart/Thumbs.db", "tart/notes.txt", "README.md"):
+        (folder / name).write_bytes(b"\0\1")
+    (folder / "tart/00.png").rename(folder / "tart/00.PNG")
+    before = sorted(folder.rglob("*"))
+    assert ImageFolder(path=folder).info == clean == ImageFolder(path=shutil.make_archive("all", "zip", ".", "real")).info
+    assert (clean.classes, clean.sizes) == (["crème brûlée", "tart"], {"train": 20, "val": 2, "test": 2})
+    assert sorted(folder.rglob("*")) == before and capsys.readouterr().err.count("decoding") == 1
+
+
+def test_split_folders_are_kept_and_labelled_by_name():
+    write_images(Path("set/train"), ("a", "b", "c"))
+    write_images(Path("set/test"), ("c",), count=3)
+    data = ImageFolder(path="set")
+    assert data.info.sizes == {"train": 33, "val": 3, "test": 3}
+    assert data.splits["test"].gather(torch.arange(3))[1].tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda: Path("set/train/red/03.png").write_bytes(b"nothing"), "red/03.png"),
+        (lambda: os.truncate("set/train/red/03.png", 200), "red/03.png"),
+        (lambda: write_images(Path("set/test"), ("green",)), "class green is in test/"),
+        (lambda: Image.new("1", (9000, 9000)).save("set/train/red/huge.png"), "huge.png is above the limit of 64,000,000"),
+        (lambda: Image.new("1", (20000, 10000)).save("set/train/red/huge.png"), "huge.png is above the limit"),
+        (lambda: shutil.rmtree("set/train/red"), "at least 2"),
+        (lambda: shutil.copy("set/train/red/03.png", "set/train"), "in no class's folder"),
+    ],
+)
+def test_what_is_wrong_is_named(spoil, message, refused):
+    write_images(Path("set/train"))
+    spoil()
+    assert message in refused("fit", "--config", "image_folder", "--data.path", "set")
+
+
+def test_crop_and_flip_equal_a_loop_over_the_images():
+    images, draws = torch.randint(256, (20, 3, 6, 7), dtype=torch.uint8), torch.randint(5, (3, 20)) % torch.tensor([[5], [5], [2]])
+    for image, (top, left, mirror), result in zip(images, draws.T, crop_and_flip(images, 2, draws), strict=True):
+        crop = np.pad(image.numpy(), [(0, 0), (2, 2), (2, 2)], "reflect")[:, top : top + 6, left : left + 7]
+        assert np.array_equal(result.numpy(), crop[..., ::-1] if mirror else crop)
+
+
+def test_augmentation_does_not_depend_on_the_split_of_the_batch(files, monkeypatch):
+    seen, run = [], Classifier.run
+    monkeypatch.setattr(Classifier, "run", lambda task, net, batch: (task.training and seen.append(batch.x)) or run(task, net, batch))
+    results = []
+    for changes in ({}, {"data.batch_size": 2, "trainer.accumulate_grad_batches": 2}, {"data.padding": 0}):
+        project.fit("image_folder", small("image_folder", files) | changes)
+        results.append(torch.cat(seen))
+        seen.clear()
+    assert torch.equal(results[0], results[1]) and not torch.equal(results[0], results[2])

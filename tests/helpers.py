@@ -1,0 +1,115 @@
+import functools
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+
+from project.config import compose
+from project.runs import read_rows
+from project.tasks.base import Task
+
+CLI = [sys.executable, "-m", "project.cli"]
+
+
+def small(recipe, files, **overrides):
+    """The overrides that make a recipe small, from tests/recipes/."""
+    settings = compose(Path(__file__).parent / "recipes" / f"{recipe}.yaml") | {"trainer.accelerator": "cpu"}
+    if "data.path" in settings:
+        settings["data.path"] = str(files / Path(settings["data.path"]).name)
+    return settings | {"trainer.max_steps": 6, "trainer.max_epochs": -1, "validate_every": 4} | overrides
+
+
+def flags(settings):
+    return [f"--{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in settings.items()]
+
+
+def run_process(*words, timeout=240, **env):
+    command = [str(word) for word in words]
+    return subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | env, timeout=timeout, start_new_session=True
+    )
+
+
+def checkpoint(run, which="last"):
+    return torch.load(Path(run, "checkpoints", f"{which}.ckpt"), weights_only=True)
+
+
+def rows(run):
+    return [{key: value for key, value in row.items() if not key.startswith("speed/")} for row in read_rows(Path(run))]
+
+
+def assert_same_run(one, other):
+    """Bit for bit."""
+    for which in ("last", "best"):
+        a, b = checkpoint(one, which), checkpoint(other, which)
+        torch.testing.assert_close(a["state_dict"], b["state_dict"], rtol=0, atol=0)
+        torch.testing.assert_close(*(c["optimizer_states"][0]["state"] for c in (a, b)), rtol=0, atol=0)
+    assert rows(one) == rows(other) != []
+    a, b = (json.loads(Path(run, "summary.json").read_text()) for run in (one, other))
+    assert all(a[key] == b[key] for key in ("status", "step", "final", "best", "best_step"))
+
+
+@contextmanager
+def during_step(step, action):
+    """Call `action` once, in the first forward pass of a step."""
+    original, done = Task.training_step, []
+
+    def training_step(task, batch):
+        if task.global_step + 1 == step and not done:
+            done.append(True)
+            action()
+        return original(task, batch)
+
+    with mock.patch.object(Task, "training_step", training_step):
+        yield
+    assert done
+
+
+@contextmanager
+def interrupted_in(step):
+    with during_step(step, lambda: signal.raise_signal(signal.SIGINT)), pytest.raises(KeyboardInterrupt):
+        yield
+
+
+@contextmanager
+def crashing_in(step):
+    with during_step(step, lambda: 1 / 0), pytest.raises(ZeroDivisionError):
+        yield
+
+
+@contextmanager
+def serving(folder, cut_short=False):
+    """A web server on loopback. Yields its address and the list of the paths asked for."""
+    asked = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def copyfile(self, source, target):
+            asked.append(self.path)
+            target.write(source.read(10 if cut_short else -1))
+
+        def log_message(self, *args):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", asked
+        server.shutdown()
+
+
+def wandb_records(run):
+    """What the real client wrote offline, read back by the client."""
+    records = []
+    for file in sorted(Path(run).glob("wandb/offline-run-*/*.wandb")):
+        read = run_process(sys.executable, "-m", "wandb", "leet", "inspect", "--json", file)
+        assert read.returncode == 0, read.stderr
+        records += [json.loads(line) for line in read.stdout.splitlines()]
+    return records

@@ -1,0 +1,63 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from project.optim import EMA, Muon, Schedule, parameter_groups
+
+
+def test_no_bias_or_normalisation_layer_is_decayed():
+    norms = [
+        nn.BatchNorm2d(2),
+        nn.GroupNorm(1, 2),
+        nn.LayerNorm((2, 3)),
+        nn.RMSNorm((2, 3)),
+        nn.InstanceNorm1d(2, affine=True),
+    ]
+    network = nn.Sequential(nn.Embedding(5, 2), nn.Conv2d(2, 2, 1), *norms, nn.Linear(2, 2))
+    names = {parameter: name for name, parameter in network.named_parameters()}
+    groups = torch.optim.SGD(parameter_groups(network), weight_decay=0.1).param_groups
+    assert {names[p] for group in groups for p in group["params"] if group["weight_decay"]} == {
+        "0.weight",
+        "1.weight",
+        "7.weight",
+    }
+    assert sum(len(group["params"]) for group in groups) == len(names)
+    assert [names[p] for p in groups[0]["params"]] == ["1.weight"]
+
+
+def test_the_schedule_rises_holds_and_falls():
+    schedule = Schedule("linear", warmup=0.2, hold=0.3, floor=0.5)
+    assert [schedule(step, 10) for step in range(10)] == pytest.approx([0.5, 1, 1, 1, 1, 1, 0.9, 0.8, 0.7, 0.6])
+
+
+def test_the_average_has_its_closed_form_and_copies_buffers():
+    network = nn.BatchNorm1d(1)
+    averaged, ema, decay = copy.deepcopy(network), EMA(0.9, warmup=0), 0.9
+    for step in range(1, 21):
+        network.bias.data.fill_(step)
+        network(torch.randn(4, 1))
+        ema.update(averaged, network, step)
+    assert averaged.bias.item() == pytest.approx(20 - decay * (1 - decay**20) / (1 - decay))
+    assert averaged.num_batches_tracked == 20 and averaged.running_mean == network.running_mean
+
+
+def test_muon_equals_torchs_muon_and_adamw():
+    torch.manual_seed(0)
+    ours = nn.Sequential(nn.Linear(8, 24), nn.Linear(24, 16), nn.Linear(16, 3))
+    theirs, before = copy.deepcopy(ours), copy.deepcopy(ours)
+    optimizers = [
+        Muon(parameter_groups(ours, decay_all=True), lr=0.02, adam_lr=0.01, weight_decay=0.1),
+        torch.optim.Muon([theirs[0].weight, theirs[1].weight], lr=0.02, weight_decay=0.1),
+        torch.optim.AdamW([theirs[2].weight, *(layer.bias for layer in theirs)], 0.01, (0.9, 0.99), weight_decay=0.1),
+    ]
+    for _ in range(3):
+        for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            mine.grad = torch.randn_like(mine)
+            other.grad = mine.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(ours[2].state_dict(), theirs[2].state_dict())
+    for i in (0, 1):  # torch's works in bf16
+        assert (ours[i].weight - theirs[i].weight).norm() < 0.05 * (theirs[i].weight - before[i].weight).norm()

@@ -1,0 +1,135 @@
+"""What holds for every recipe. A recipe without a small version in tests/recipes/ fails here."""
+
+import math
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+from lightning import Callback
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import project
+from project.config import compose, recipes
+
+from tests.helpers import assert_same_run, flags, interrupted_in, small
+
+each_recipe = pytest.mark.parametrize("recipe", recipes())
+
+
+@each_recipe
+def test_it_fits_evaluates_and_predicts(recipe, files, cli, monkeypatch):
+    assert recipe in cli("recipes")
+    cli("fit", "--config", recipe, "--config", "debug", *flags(small(recipe, files)), "--run_dir", "run")
+    run = project.Run("run")
+    assert run.summary["status"] == "finished" and math.isfinite(run.summary["metrics"]["train/loss"])
+    expected = {
+        "config.yaml",
+        "data.json",
+        "metadata.json",
+        "metrics.jsonl",
+        "summary.json",
+        "curves.png",
+        "checkpoints",
+    }
+    assert expected <= {path.name for path in run.path.iterdir()}
+    assert not run.load().training
+    if "val" in run.data["sizes"]:
+        best = run.summary["best"]
+        cli("validate", "run")
+        assert {key: run.summary["metrics"][key] for key in best} == best
+        cli("predict", "--config", "run/config.yaml", "--ckpt_path", run.checkpoint(), "--output", "out.npz")
+        assert Path("out.npz").stat().st_size
+
+
+@each_recipe
+def test_resumed_twice_it_ends_bit_identical(recipe, files):
+    project.fit(recipe, small(recipe, files, run_dir="whole"))
+    with interrupted_in(2):
+        project.fit(recipe, small(recipe, files, run_dir="stopped"))
+    with interrupted_in(4):
+        project.resume("stopped")
+    assert_same_run("whole", project.resume("stopped"))
+
+
+@each_recipe
+def test_the_network_compiles_to_one_graph(recipe, files):
+    graphs = []
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    compile_network = torch.nn.Module.compile
+    torch.compiler.reset()
+    with mock.patch.object(
+        torch.nn.Module,
+        "compile",
+        lambda net, mode, **options: compile_network(net, backend=counting, fullgraph=True, **options),
+    ):
+        run = project.fit(recipe, small(recipe, files, compile=True))
+    assert len(graphs) == 1
+    assert not any("_orig_mod" in name for name in run.load().state_dict())
+
+
+class HostReads(TorchDispatchMode):
+    """Notes the steps in which a value that derives from the weights or from a batch is read by the host."""
+
+    def __init__(self):
+        super().__init__()
+        self.on_device, self.steps, self.step = {}, set(), 0
+
+    def mark(self, values):
+        self.on_device |= {id(t): t for t in torch.utils._pytree.tree_leaves(values) if isinstance(t, torch.Tensor)}
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        if any(id(arg) in self.on_device for arg in torch.utils._pytree.tree_leaves(args)):
+            self.mark(result)
+            if func.__name__.split(".")[0] in (
+                "_local_scalar_dense",
+                "nonzero",
+                "is_nonzero",
+                "equal",
+                "masked_select",
+            ):
+                self.steps.add(self.step)
+        return result
+
+
+@each_recipe
+def test_no_value_is_read_back_between_logging_steps(recipe, files, monkeypatch):
+    reads = HostReads()
+    for name in ("tolist", "numpy", "cpu"):  # on a CPU these never reach the dispatcher
+        original = getattr(torch.Tensor, name)
+
+        def noted(tensor, *args, original=original, **kwargs):
+            reads.steps |= {reads.step} if id(tensor) in reads.on_device else set()
+            return original(tensor, *args, **kwargs)
+
+        monkeypatch.setattr(torch.Tensor, name, noted)
+
+    class Watch(Callback):
+        def on_train_batch_start(self, trainer, task, batch, batch_idx):
+            reads.mark([list(task.parameters()), batch.x, batch.y])
+
+        def on_before_backward(self, trainer, task, loss):
+            reads.step = trainer.global_step + 1
+
+    trainer, task, data = project.build(recipe, small(recipe, files) | {"trainer.max_steps": 3})
+    trainer.callbacks.insert(0, Watch())
+    with reads:
+        trainer.fit(task, data)
+    assert reads.steps == {3}
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@each_recipe
+def test_the_gpu_overlay_trains_and_resumes(recipe, files):
+    settings = small(recipe, files) | compose("gpu")
+    whole = project.fit(recipe, settings)
+    with interrupted_in(3):
+        project.fit(recipe, settings | {"run_dir": "stopped"})
+    resumed = project.resume("stopped")
+    assert resumed.summary["metrics"]["train/loss"] == pytest.approx(whole.summary["metrics"]["train/loss"], rel=0.05)

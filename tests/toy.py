@@ -1,0 +1,56 @@
+"""A recipe that trains in milliseconds, yet has all that makes a resume hard."""
+
+import os
+import time
+
+import torch
+from lightning import Callback
+from torch import nn
+
+from project.data.samples import Arrays, SampleData, describe
+
+# 50 samples in global batches of 16: an epoch is four steps, the last of two samples.
+TOY = {
+    "model": "project.tasks.classifier.Classifier",
+    "model.network": "tests.toy.Net",
+    "model.optimizer": "torch.optim.SGD",
+    "model.optimizer.lr": 0.1,
+    "model.optimizer.momentum": 0.9,
+    "model.schedule.warmup": 0.2,
+    "model.average.decay": 0.9,
+    "data": "tests.toy.Blobs",
+    "data.batch_size": 8,
+    "trainer.accelerator": "cpu",
+    "trainer.accumulate_grad_batches": 2,
+    "trainer.max_steps": 10,
+    "trainer.log_every_n_steps": 3,
+    "validate_every": 5,
+}
+
+
+class Net(nn.Sequential):
+    def __init__(self, inputs: int, outputs: int, width: int = 16, dropout: float = 0.2):
+        super().__init__(nn.Linear(inputs, width), nn.LayerNorm(width), nn.Dropout(dropout), nn.Linear(width, outputs))
+
+
+class Blobs(SampleData):
+    def __init__(self, samples: int = 50, held_out: int = 21, **kwargs):
+        super().__init__(**kwargs)
+        self.sizes = {"train": samples, "val": held_out, "test": held_out}
+
+    def load(self):
+        generator = torch.Generator().manual_seed(self.seed)
+        inputs = {name: torch.randn(size, 6, generator=generator) for name, size in self.sizes.items()}
+        return describe({name: Arrays(x, x[:, :3].argmax(1)) for name, x in inputs.items()}, ["a", "=b", "c"])
+
+
+class Fault(Callback):
+    """With FAULT="rank step signal", that rank signals itself in that step; "group" signals all, as a terminal does."""
+
+    def on_before_backward(self, trainer, task, loss):
+        rank, step, *signals = os.environ.get("FAULT", "0 -1").split()
+        if rank in ("group", str(trainer.global_rank)) and trainer.global_step + 1 == int(step):
+            del os.environ["FAULT"]
+            for signum in signals:
+                os.kill(0 if rank == "group" else os.getpid(), int(signum))
+                time.sleep(0.05)
