@@ -54,8 +54,19 @@ class Run(RunFolder):
 
 def _objects(network: "Module | None" = None, dataset: Any = None, val_dataset: Any = None) -> Settings:
     factory = None if network is None else lambda inputs, outputs: network
-    given = {"model.network": factory, "data.train": dataset, "data.val": val_dataset}
+    given = {"model.network": factory, "data.train": _as_dataset(dataset), "data.val": _as_dataset(val_dataset)}
     return {key: value for key, value in given.items() if value is not None}
+
+
+def _as_dataset(samples: Any) -> Any:
+    """A list, or anything else with indexing and a length, will do, as it does for a DataLoader."""
+    from torch.utils.data import Dataset, Subset
+
+    if samples is None or isinstance(samples, Dataset):
+        return samples
+    if not (hasattr(samples, "__getitem__") and hasattr(samples, "__len__")):
+        raise InputError(f"a data set needs indexing and a length, which a {type(samples).__name__} lacks")
+    return Subset(samples, range(len(samples)))
 
 
 def _settings(config: Configs, overrides: Overrides, objects: Settings) -> Settings:

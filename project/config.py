@@ -4,6 +4,7 @@ In the flat form a key has no `init_args`, and a section's own value is its clas
 `{"model.optimizer": "torch.optim.SGD", "model.optimizer.lr": 0.1}`. The command line uses the same keys.
 """
 
+import copy
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -88,7 +89,7 @@ def nest(settings: Settings) -> dict[str, Any]:
     tree = {}
     for name in dict.fromkeys(key.partition(".")[0] for key in settings):
         inner = nest({key.partition(".")[2]: value for key, value in settings.items() if key.startswith(f"{name}.")})
-        own = settings.get(name)
+        own = copy.deepcopy(settings.get(name))  # jsonargparse changes lists in place
         tree[name] = {"class_path": own, "init_args": inner} if inner and own else inner or own
     return tree
 
@@ -96,7 +97,7 @@ def nest(settings: Settings) -> dict[str, Any]:
 def merge(base: Settings, changes: Settings) -> Settings:
     """Later settings win. Giving a section another class drops the old one's arguments; `key+` appends to a list."""
     merged = dict(base)
-    for key, value in changes.items():
+    for key, value in sorted(changes.items(), key=lambda item: item[0].count(".")):  # a class, then its arguments
         if key.endswith("+"):
             key = key[:-1]
             value = [*(merged.get(key) or []), *(value if isinstance(value, list) else [value])]

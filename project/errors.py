@@ -46,5 +46,5 @@ def blamed_on(section: str) -> Iterator[None]:
         raise InputError(f"{section}: {error}") from error
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
-        reason = " ".join(str(error).split()) or type(error).__name__
+        reason = " ".join(str(error).split())[:400] or type(error).__name__
         raise InputError(f"{section}: {reason}\n(raised at {place.filename}:{place.lineno})") from error

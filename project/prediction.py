@@ -76,7 +76,15 @@ class Spool(Callback):
     def __init__(self, file: Any) -> None:
         self.file, self.rows = file, 0
 
-    def on_predict_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Tensor, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+    def on_predict_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Tensor,
+        batch: Batch,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
         block = (outputs.float() if outputs.is_floating_point() else outputs).cpu().numpy()
         self.file.write(block.tobytes())
         self.rows, self.shape, self.dtype = self.rows + len(block), block.shape[1:], block.dtype

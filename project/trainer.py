@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -96,7 +97,7 @@ def make_trainer(
     for message in QUIET:
         warnings.filterwarnings("ignore", message)
 
-    steps = Steps(config["seed_everything"], config["validate_every"])
+    steps = Steps(config["seed_everything"], config["validate_every"], flags["check_val_every_n_epoch"])
     losses = Losses(steps)
     throughput = Throughput(steps, losses)
     record = Record(folder, config, resumed, throughput)
@@ -116,6 +117,8 @@ def make_trainer(
             plugins=[*plugins, AtomicCheckpointIO()],
             precision=precision,
             max_time=None,
+            check_val_every_n_epoch=None,  # `Steps` asks for each validation
+            val_check_interval=sys.maxsize,
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=bool(flags["enable_model_summary"]),

@@ -90,6 +90,11 @@ def test_later_settings_win_and_a_new_class_starts_from_its_defaults(cli):
     assert not Path("runs").exists()
 
 
+def test_no_optimizer_inherits_a_setting_from_another(cli):
+    config = yaml.safe_load(cli("fit", "--config", "toy.yaml", "--print_config"))
+    assert config["model"]["init_args"]["optimizer"]["init_args"]["weight_decay"] == 0
+
+
 def test_a_plus_appends_to_a_list():
     assert compose([], {"trainer.callbacks+": "b"}, {"trainer.callbacks": ["a"]}) == {"trainer.callbacks": ["a", "b"]}
 

@@ -1,5 +1,6 @@
 """Real processes, over gloo."""
 
+import hashlib
 import json
 import os
 import signal
@@ -15,7 +16,7 @@ import torch
 import project
 from project.config import compose, recipes
 
-from tests.helpers import CLI, assert_same_run, checkpoint, flags, rows, run_process, small
+from tests.helpers import CLI, assert_same_run, checkpoint, flags, rows, run_process, serving, small
 
 FAULTY = {"trainer.callbacks": ["tests.toy.Fault"]}
 HALVED = {"model.network.dropout": 0, "data.batch_size": 4, "trainer.devices": 2}
@@ -31,11 +32,21 @@ def on_two_nodes(commands):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
     script = ["-m", "tests.each_command", json.dumps(commands)]
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     with open("log", "w") as log:
-        nodes = [subprocess.Popen([*launch, f"--node-rank={n}", *script], stdout=log, stderr=log, env=os.environ | loopback) for n in (0, 1)]
+        nodes = [
+            subprocess.Popen([*launch, f"--node-rank={n}", *script], stdout=log, stderr=log, env=os.environ | loopback)
+            for n in (0, 1)
+        ]
         try:
             assert [node.wait(400) for node in nodes] == [0, 0], Path("log").read_text()[-3000:]
         finally:
@@ -51,16 +62,40 @@ def test_every_kind_of_recipe_on_two_nodes(files):
     for recipe in kinds:
         settings = small(recipe, files) | FAULTY | {"data.eval_batch_size": 3}
         fit = ["fit", "--config", recipe, *flags(settings)]
-        commands += [(None, 0, [*fit, f"--run_dir={recipe}/whole"]), (f"1 3 {signal.SIGTERM}", 143, [*fit, f"--run_dir={recipe}/stopped"])]
+        commands += [
+            (None, 0, [*fit, f"--run_dir={recipe}/whole"]),
+            (f"1 3 {signal.SIGTERM}", 143, [*fit, f"--run_dir={recipe}/stopped"]),
+        ]
         commands += [(None, 0, ["resume", f"{recipe}/stopped"])]
         if "tokens" in project.build(recipe, settings)[1].unit:  # rows of unequal lengths, and perhaps carried state
-            exact[recipe] = settings | {"model.optimizer": "torch.optim.SGD", "model.optimizer.lr": 0.3, "model.network.dropout": 0}
-            exact[recipe] |= {"data.seq_len": 43, "data.batch_size": 3, "trainer.accumulate_grad_batches": 2, "trainer.max_steps": 7}
-            commands += [(f"0 5 {signal.SIGINT}", 130, ["fit", "--config", recipe, *flags(exact[recipe]), f"--run_dir={recipe}/moved"])]
+            exact[recipe] = settings | {
+                "model.optimizer": "torch.optim.SGD",
+                "model.optimizer.lr": 0.3,
+                "model.network.dropout": 0,
+            }
+            exact[recipe] |= {
+                "data.seq_len": 43,
+                "data.batch_size": 3,
+                "trainer.accumulate_grad_batches": 2,
+                "trainer.max_steps": 7,
+            }
+            commands += [
+                (
+                    f"0 5 {signal.SIGINT}",
+                    130,
+                    ["fit", "--config", recipe, *flags(exact[recipe]), f"--run_dir={recipe}/moved"],
+                )
+            ]
     # A single validation sample leaves one rank with none.
     lone = {"model.network.dropout": 0, "data.held_out": 1, "data.samples": 49}
     commands += [(None, 0, ["fit", "--config=toy.yaml", *flags(lone), "--data.batch_size=4", "--run_dir=lone"])]
-    on_two_nodes(commands)
+    with serving(Path.cwd()) as (url, asked):
+        source = {
+            "data.url": f"{url}/toy.yaml",
+            "data.sha256": hashlib.sha256(Path("toy.yaml").read_bytes()).hexdigest(),
+        }
+        on_two_nodes([(None, 0, ["fit", "--config=toy.yaml", "--data=tests.toy.Fetched", *flags(source)]), *commands])
+    assert asked == ["/toy.yaml"] and len(list(Path("runs").iterdir())) == 1
 
     assert_close_runs("lone", project.fit("toy.yaml", lone))
     for recipe in kinds:
@@ -75,7 +110,9 @@ def test_every_kind_of_recipe_on_two_nodes(files):
 
 
 def test_two_devices_make_one_run_and_a_signal_to_one_stops_both():
-    stopped = run_process(*CLI, "fit", "--config=toy.yaml", *flags(HALVED | FAULTY), "--wandb.mode=offline", FAULT=f"1 6 {signal.SIGTERM}")
+    stopped = run_process(
+        *CLI, "fit", "--config=toy.yaml", *flags(HALVED | FAULTY), "--wandb.mode=offline", FAULT=f"1 6 {signal.SIGTERM}"
+    )
     assert (stopped.returncode, stopped.stderr) == (143, "")
     (run,) = Path("runs").iterdir()
     assert len(list(run.glob("wandb/offline-run-*"))) == 1 and checkpoint(run)["global_step"] == 6

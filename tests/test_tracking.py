@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import pytest
@@ -10,10 +9,6 @@ from project.tracking import has_credentials
 from tests.helpers import interrupted_in, rows, wandb_records
 
 
-def values(items):
-    return {item.get("key") or ".".join(item["nested_key"]): json.loads(item["value_json"]) for item in items}
-
-
 def test_without_credentials_a_resumed_run_is_one_offline_run(cli, monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
     with interrupted_in(4):
@@ -22,14 +17,14 @@ def test_without_credentials_a_resumed_run_is_one_offline_run(cli, monkeypatch):
     run, records = project.Run("run"), wandb_records("run")
 
     def of_kind(kind):
-        return [record["record"][kind] for record in records if kind in record["record"]]
+        return [record[kind] for record in records if record["type"] == kind]
 
     assert {record["run_id"] for record in of_kind("run")} == {run.metadata["wandb_id"]}
-    config = values(item for record in of_kind("config") for item in record["update"])
+    config = {key: value for record in of_kind("config") for key, value in record["update"].items()}
     assert {key: config[key] for key in run.config} == run.config and config["seed_everything"] == 7
     assert config["hardware"]["cpu_cores"] >= 1
     assert any(metric.get("glob_name") == "*" and metric["step_metric"] == "step" for metric in of_kind("metric"))
-    history = [values(record["item"]) for record in of_kind("history")]
+    history = [record["item"] for record in of_kind("history")]
     assert [(row["step"], row["train/loss"]) for row in history] == [
         (row["step"], row["train/loss"]) for row in rows(run)
     ]

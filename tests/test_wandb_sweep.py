@@ -1,6 +1,4 @@
-import os
-import subprocess
-import sys
+from unittest.mock import Mock
 
 import yaml
 from wandb.wandb_agent import Agent
@@ -15,16 +13,20 @@ def test_the_command_line_that_the_agent_builds_trains_with_its_values(files, cl
     sweep = yaml.safe_load((ROOT / "configs/sweeps/wandb_bayes.yaml").read_text())
     drawn = {key: spec["values"][0] if "values" in spec else spec["min"] for key, spec in sweep["parameters"].items()}
     started = {}
-    monkeypatch.setattr("wandb.wandb_agent.AgentProcess", lambda **process: started.update(process))
+    monkeypatch.setattr("wandb.wandb_agent.AgentProcess", lambda **process: started.update(process) or Mock())
     monkeypatch.setenv("WANDB_SWEEP_ID", "sweep")
     agent = Agent(api=None, queue=None, sweep_id="sweep")
     agent._sweep_command = sweep["command"]
-    agent._command_run({"run_id": "trial7", "program": "", "args": {key: {"value": value} for key, value in drawn.items()}})
+    agent._command_run(
+        {"run_id": "trial7", "program": "", "args": {key: {"value": value} for key, value in drawn.items()}}
+    )
 
     command = started["command"]
     assert command[command.index("-m") + 1] == "project.cli"
     monkeypatch.setenv("WANDB_RUN_ID", started["env"]["WANDB_RUN_ID"])
-    settings = {key: value for key, value in small("shakespeare_fast", files, run_dir="run").items() if key not in drawn}
+    settings = {
+        key: value for key, value in small("shakespeare_fast", files, run_dir="run").items() if key not in drawn
+    }
     cli(*command[command.index("-m") + 2 :], *flags(settings))
     run = project.Run("run")
     assert drawn.items() <= flatten(run.config).items()

@@ -8,6 +8,7 @@ from lightning import Callback
 from torch import nn
 
 from project.data.samples import Arrays, SampleData, describe
+from project.data.storage import download
 
 # 50 samples in global batches of 16: an epoch is four steps, the last of two samples.
 TOY = {
@@ -42,6 +43,16 @@ class Blobs(SampleData):
         generator = torch.Generator().manual_seed(self.seed)
         inputs = {name: torch.randn(size, 6, generator=generator) for name, size in self.sizes.items()}
         return describe({name: Arrays(x, x[:, :3].argmax(1)) for name, x in inputs.items()}, ["a", "=b", "c"])
+
+
+class Fetched(Blobs):
+    def __init__(self, url: str, sha256: str, **kwargs):
+        super().__init__(**kwargs)
+        self.url, self.sha256 = url, sha256
+
+    def load(self):
+        download(self.url, self.sha256, self.home / "fetched")
+        return super().load()
 
 
 class Fault(Callback):

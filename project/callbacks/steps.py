@@ -44,8 +44,8 @@ def log(trainer: Trainer, metrics: dict[str, float]) -> None:
 class Steps(Callback):
     """Runs before the other plumbing, which reads its attributes."""
 
-    def __init__(self, seed: int, validate_every: int | None) -> None:
-        self.seed, self.validate_every = seed, validate_every
+    def __init__(self, seed: int, validate_every: int | None, every_n_epochs: int | None) -> None:
+        self.seed, self.validate_every, self.every_n_epochs = seed, validate_every, every_n_epochs
         self.per_epoch = 0
         self.total: float = math.inf
         self.stepped = False  # the latest batch ended with an optimizer step
@@ -61,9 +61,7 @@ class Steps(Callback):
             )
         self.per_epoch = per_epoch
         self.total = trainer.estimated_stepping_batches if trainer.estimated_stepping_batches > 0 else math.inf
-        self.interval = self.validate_every or self.per_epoch * (trainer.check_val_every_n_epoch or 1)
-        # Lightning counts micro-batches towards a validation. It is told below, batch by batch, whether one is due.
-        trainer.check_val_every_n_epoch, trainer.val_check_batch = None, sys.maxsize
+        self.interval = self.validate_every or self.per_epoch * (self.every_n_epochs or 1)
         self._step, self._stopping, self.stepped = trainer.global_step, False, False
 
     def on_train_batch_start(self, trainer: Trainer, task: LightningModule, batch: Any, batch_idx: int) -> None:
@@ -81,6 +79,7 @@ class Steps(Callback):
         self.last = self.stepped and (step >= self.total or self._stopping)
         validate = self.last or self.stepped and step % self.interval == 0
         self.logged = validate or self.stepped and 0 in (step % trainer.log_every_n_steps, step % self.per_epoch)
+        # Lightning counts micro-batches towards a validation, so it is told, batch by batch, whether one is due.
         trainer.val_check_batch = 1 if validate else sys.maxsize
 
     def on_train_end(self, trainer: Trainer, task: LightningModule) -> None:

@@ -5,7 +5,7 @@ from project.comparison import SEED, Comparison
 from project.errors import InputError
 from project.files import atomic, csv_rows
 from project.runs import read_rows
-from project.terminal import print_table
+from project.terminal import print_table, show
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -36,6 +36,7 @@ def main(words: list[str]) -> None:
     if args.plot:
         from project.plots import curves
 
-        figure = curves({comparison.name(path): read_rows(path) for path in comparison.runs}, comparison.main_metric)
+        labelled = {show(comparison.name(path)): read_rows(path) for path in comparison.runs}
+        figure = curves(labelled, comparison.main_metric)
         with atomic(args.plot, InputError) as partial:
             figure.savefig(partial, format=args.plot.suffix[1:].lower())

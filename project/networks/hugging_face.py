@@ -36,7 +36,9 @@ class HuggingFace(nn.Module):
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         auto = getattr(transformers, f"AutoModelFor{head}")
-        settings = {"num_labels": outputs} | (settings or {})
+        # Left open, the problem type is set by the first forward pass, and the second then recompiles.
+        problem = "single_label_classification" if outputs > 1 else "regression"
+        settings = {"num_labels": outputs, "problem_type": problem} | (settings or {})
         if pretrained:
             self.model = auto.from_pretrained(pretrained, ignore_mismatched_sizes=True, **settings).train()
         else:

@@ -26,6 +26,7 @@ class Task(LightningModule):
 
     Args:
         network: Called with the data's input and output sizes.
+        optimizer: Called with the parameter groups; without one, AdamW as torch sets it.
         schedule: A factor on the learning rate; without one, the rate is constant.
         average: Keeps a second, averaged set of weights, which evaluation and prediction then use.
         decay_all: Apply weight decay to biases and normalisation layers too.
@@ -41,7 +42,7 @@ class Task(LightningModule):
         self,
         info: DataInfo,
         network: Callable[[int, int], nn.Module] | None = None,
-        optimizer: OptimizerCallable = torch.optim.AdamW,
+        optimizer: OptimizerCallable | None = None,
         schedule: Schedule | None = None,
         average: EMA | None = None,
         decay_all: bool = False,
@@ -49,7 +50,9 @@ class Task(LightningModule):
         super().__init__()
         if network is None:
             raise InputError("no network; set model.network, or, if it was given in Python, pass `network=` again")
-        self.info, self.make_optimizer, self.decay_all = info, optimizer, decay_all
+        # Not the argument's default, whose weight decay jsonargparse would hand on to any other optimizer.
+        self.make_optimizer = optimizer or torch.optim.AdamW
+        self.info, self.decay_all = info, decay_all
         self.schedule, self.average = schedule, average
         self.network = network(info.inputs, info.outputs)
         self.averaged = copy.deepcopy(self.network).requires_grad_(False) if average else None

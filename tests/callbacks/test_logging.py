@@ -31,7 +31,7 @@ def test_a_logged_loss_is_the_mean_over_the_samples_since_the_row_before():
         ({"validate_every": 3}, [3, 6, 9, 10]),
         ({"validate_every": None}, [4, 8, 10]),
         ({"validate_every": None, "trainer.check_val_every_n_epoch": 2}, [8, 10]),
-        ({"validate_every": 100, "trainer.max_time": "00:00:00:00"}, [1]),
+        ({"validate_every": 100, "trainer.max_time": {"microseconds": 1}}, [1]),
     ],
 )
 def test_validation_counts_optimizer_steps_and_always_ends_the_run(overrides, steps):

@@ -13,7 +13,10 @@ def test_it_sets_variants_side_by_side_in_a_table_json_and_wandb(cli):
     grid = ["--grid", "trainer.precision=32-true,bf16-mixed"]
     printed = cli("bench", "--config", "toy.yaml", *grid, "--wandb.mode", "offline", "--output", "out/bench.json")
     report = json.loads(Path("out/bench.json").read_text())
-    assert [result["precision"] for result in report["results"]] == ["32-true", "bf16-mixed"] and "bf16-mixed" in printed
+    assert [result["precision"] for result in report["results"]] == [
+        "32-true",
+        "bf16-mixed",
+    ] and "bf16-mixed" in printed
     assert report["repeats"] == 10 and report["results"][0]["peak_memory_bytes"] > 2**26
     assert "bench/train_per_second.median" in str(wandb_records("out"))
     assert not Path("runs").exists()

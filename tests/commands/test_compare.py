@@ -10,7 +10,9 @@ import project
 
 def test_it_shows_what_differs_best_first_with_the_spread_over_seeds(cli):
     runs = {
-        (rate, seed): project.fit("toy.yaml", {"model.optimizer.lr": rate, "seed_everything": seed, "run_dir": f"all/{rate}/{seed}"})
+        (rate, seed): project.fit(
+            "toy.yaml", {"model.optimizer.lr": rate, "seed_everything": seed, "run_dir": f"all/{rate}/{seed}"}
+        )
         for rate in (0.0, 0.1)
         for seed in (0, 1)
     }
@@ -20,7 +22,9 @@ def test_it_shows_what_differs_best_first_with_the_spread_over_seeds(cli):
     assert list(frame["best val/accuracy"]) == sorted(scores.values(), reverse=True)
     best = project.compare("all", by_seed=True).iloc[0]
     pair = [scores[0.1, 0], scores[0.1, 1]]
-    assert [best[key] for key in ("model.optimizer.lr", "seeds", "mean", "std")] == pytest.approx([0.1, 2, statistics.mean(pair), statistics.stdev(pair)])
+    assert [best[key] for key in ("model.optimizer.lr", "seeds", "mean", "std")] == pytest.approx(
+        [0.1, 2, statistics.mean(pair), statistics.stdev(pair)]
+    )
     printed = cli("compare", "all", "--csv", "all.csv", "--plot", "all.png")
     assert "std" in printed and "batch_size" not in printed
     assert [row["run"] for row in csv.DictReader(Path("all.csv").read_text().splitlines())] == list(frame["run"])

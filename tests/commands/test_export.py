@@ -30,10 +30,17 @@ def test_every_network_gives_the_same_outputs_without_this_package(files, cli):
         for kind in ("pt2", "onnx", "safetensors"):
             cli("export", recipe, "--format", kind, "--output", f"{recipe}.{kind}")
             assert run.data.items() <= json.loads(Path(f"{recipe}.{kind}.json").read_text()).items()
-        averaged = {k.removeprefix("averaged."): v for k, v in checkpoint(run, "best")["state_dict"].items() if k.startswith("averaged.")}
+        averaged = {
+            k.removeprefix("averaged."): v
+            for k, v in checkpoint(run, "best")["state_dict"].items()
+            if k.startswith("averaged.")
+        }
         torch.testing.assert_close(load_file(f"{recipe}.safetensors"), averaged, rtol=0, atol=0)
         shapes = {key: (rows, *run.data["shape"]) for key, rows in (("one", 1), ("five", 5))}
-        inputs = {key: torch.randint(run.data["inputs"], shape) if run.data["tokens"] else torch.randn(shape) for key, shape in shapes.items()}
+        inputs = {
+            key: torch.randint(run.data["inputs"], shape) if run.data["tokens"] else torch.randn(shape)
+            for key, shape in shapes.items()
+        }
         np.savez(recipe, **{key: x.numpy() for key, x in inputs.items()})
         expected[recipe] = {key: run.load()(x).detach().numpy() for key, x in inputs.items()}
     done = run_process(sys.executable, "-c", ELSEWHERE, *expected)
@@ -41,4 +48,6 @@ def test_every_network_gives_the_same_outputs_without_this_package(files, cli):
     for recipe, outputs in expected.items():
         for key, output in outputs.items():
             for kind in ("pt2", "onnx"):
-                np.testing.assert_allclose(np.load(f"{recipe}-{key}-{kind}.npy"), output, atol=1e-4, err_msg=f"{recipe} {kind}")
+                np.testing.assert_allclose(
+                    np.load(f"{recipe}-{key}-{kind}.npy"), output, atol=1e-4, err_msg=f"{recipe} {kind}"
+                )

@@ -18,7 +18,10 @@ def test_draws_are_seeded_within_their_ranges_and_crossed_with_seeds():
 
 def test_every_trial_is_checked_before_the_first_starts(refused):
     for grid in ("data.batch_size=4,0", "data.batch_sise=4", "model.optimizer.lr=log(1,2)", "data.batch_size"):
-        assert "data.batch_s" in (message := refused("sweep", "--config", "toy.yaml", "--grid", grid, "--run_dir", "all")) or "--draws" in message
+        assert (
+            "data.batch_s" in (message := refused("sweep", "--config", "toy.yaml", "--grid", grid, "--run_dir", "all"))
+            or "--draws" in message
+        )
     assert not Path("all").exists()
 
 

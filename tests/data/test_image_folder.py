@@ -50,7 +50,9 @@ def test_clutter_changes_nothing_and_nothing_is_written_beside_the_images(capsys
         (folder / name).write_bytes(b"\0\1")
     (folder / "tart/00.png").rename(folder / "tart/00.PNG")
     before = sorted(folder.rglob("*"))
-    assert ImageFolder(path=folder).info == clean == ImageFolder(path=shutil.make_archive("all", "zip", ".", "real")).info
+    assert (
+        ImageFolder(path=folder).info == clean == ImageFolder(path=shutil.make_archive("all", "zip", ".", "real")).info
+    )
     assert (clean.classes, clean.sizes) == (["crème brûlée", "tart"], {"train": 20, "val": 2, "test": 2})
     assert sorted(folder.rglob("*")) == before and capsys.readouterr().err.count("decoding") == 1
 
@@ -69,7 +71,10 @@ def test_split_folders_are_kept_and_labelled_by_name():
         (lambda: Path("set/train/red/03.png").write_bytes(b"nothing"), "red/03.png"),
         (lambda: os.truncate("set/train/red/03.png", 200), "red/03.png"),
         (lambda: write_images(Path("set/test"), ("green",)), "class green is in test/"),
-        (lambda: Image.new("1", (9000, 9000)).save("set/train/red/huge.png"), "huge.png is above the limit of 64,000,000"),
+        (
+            lambda: Image.new("1", (9000, 9000)).save("set/train/red/huge.png"),
+            "huge.png is above the limit of 64,000,000",
+        ),
         (lambda: Image.new("1", (20000, 10000)).save("set/train/red/huge.png"), "huge.png is above the limit"),
         (lambda: shutil.rmtree("set/train/red"), "at least 2"),
         (lambda: shutil.copy("set/train/red/03.png", "set/train"), "in no class's folder"),
@@ -82,7 +87,10 @@ def test_what_is_wrong_is_named(spoil, message, refused):
 
 
 def test_crop_and_flip_equal_a_loop_over_the_images():
-    images, draws = torch.randint(256, (20, 3, 6, 7), dtype=torch.uint8), torch.randint(5, (3, 20)) % torch.tensor([[5], [5], [2]])
+    images, draws = (
+        torch.randint(256, (20, 3, 6, 7), dtype=torch.uint8),
+        torch.randint(5, (3, 20)) % torch.tensor([[5], [5], [2]]),
+    )
     for image, (top, left, mirror), result in zip(images, draws.T, crop_and_flip(images, 2, draws), strict=True):
         crop = np.pad(image.numpy(), [(0, 0), (2, 2), (2, 2)], "reflect")[:, top : top + 6, left : left + 7]
         assert np.array_equal(result.numpy(), crop[..., ::-1] if mirror else crop)
@@ -90,7 +98,9 @@ def test_crop_and_flip_equal_a_loop_over_the_images():
 
 def test_augmentation_does_not_depend_on_the_split_of_the_batch(files, monkeypatch):
     seen, run = [], Classifier.run
-    monkeypatch.setattr(Classifier, "run", lambda task, net, batch: (task.training and seen.append(batch.x)) or run(task, net, batch))
+    monkeypatch.setattr(
+        Classifier, "run", lambda task, net, batch: (task.training and seen.append(batch.x)) or run(task, net, batch)
+    )
     results = []
     for changes in ({}, {"data.batch_size": 2, "trainer.accumulate_grad_batches": 2}, {"data.padding": 0}):
         project.fit("image_folder", small("image_folder", files) | changes)

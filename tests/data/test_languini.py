@@ -13,7 +13,9 @@ from tests.helpers import flags, small
 from tests.made_up import write_books
 
 
-@pytest.mark.parametrize(("split", "rows", "window"), [("train", 4, 16), ("train", 3, 32), ("test", 2, 16), ("java", 2, 16)])
+@pytest.mark.parametrize(
+    ("split", "rows", "window"), [("train", 4, 16), ("train", 3, 32), ("test", 2, 16), ("java", 2, 16)]
+)
 def test_it_gives_upstreams_batches_in_any_order(split, rows, window, sample):
     expected = np.load(sample("languini/expected.npz"))
     x, y = (expected[f"{split}_{rows}_{window}_{part}"].astype(np.int64) for part in "xy")
@@ -35,7 +37,9 @@ def test_every_token_but_a_rows_first_is_a_target_once_and_no_book_stays_open(fi
 
 def test_validation_is_the_start_of_the_test_split(files):
     data = Languini(files / "books_16384", val_batches=2, seq_len=4, eval_batch_size=2)
-    torch.testing.assert_close(*([tuple(batch) for batch in data.loader(split)][:n] for split, n in (("val", 99), ("test", 2))))
+    torch.testing.assert_close(
+        *([tuple(batch) for batch in data.loader(split)][:n] for split, n in (("val", 99), ("test", 2)))
+    )
 
 
 def test_it_reports_perplexity_and_says_what_it_cannot_do(files, capsys, refused, cli):
@@ -52,4 +56,6 @@ def test_a_missing_book_and_a_foreign_token_name_their_file(files, refused):
     with pytest.raises(ValueError, match="train_3.npy has token 16384"):
         list(LanguiniTape(book.parents[1], "train", 2, 8))
     book.unlink()
-    assert "train_3.npy is missing" in refused("fit", "--config", "languini", *flags(small("languini", files) | {"data.path": "books/books_16384"}))
+    assert "train_3.npy is missing" in refused(
+        "fit", "--config", "languini", *flags(small("languini", files) | {"data.path": "books/books_16384"})
+    )

@@ -5,6 +5,7 @@ import project
 from project.data.npz import Npz
 
 X, Y = np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) % 2
+MANY = np.random.default_rng(1).normal(size=(2000, 3))
 
 
 def changed(array, value):
@@ -42,8 +43,10 @@ def test_other_spellings_of_the_same_arrays_are_the_same_data():
     assert Npz("plain.npz").info == Npz("other.npz").info
 
 
-@pytest.mark.parametrize(("recipe", "y", "loss"), [("npz_classifier", X[:, 0] > 0, 0.3), ("npz_regressor", X.sum(1), 0.1)])
+@pytest.mark.parametrize(
+    ("recipe", "y", "loss"), [("npz_classifier", MANY[:, 0] > 0, 0.3), ("npz_regressor", MANY.sum(1), 0.1)]
+)
 def test_both_tasks_learn(recipe, y, loss):
-    np.savez("mine.npz", x=X, y=y)
+    np.savez("mine.npz", x=MANY, y=y)
     run = project.fit(recipe, {"data.path": "mine.npz", "trainer.max_steps": 100, "validate_every": 100})
     assert run.summary["final"]["val/loss"] < loss

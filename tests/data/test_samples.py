@@ -9,13 +9,17 @@ TABLE = Arrays(torch.arange(23), torch.arange(23))
 
 def epoch(source, number, world=1, accumulation=1):
     ranks = [Loader(MicroBatches(source, rank, world, accumulation), lambda: (number, 0)) for rank in range(world)]
-    return [index for batches in zip(*ranks, strict=True) for batch in batches if batch.real for index in batch.x.tolist()]
+    return [
+        index for batches in zip(*ranks, strict=True) for batch in batches if batch.real for index in batch.x.tolist()
+    ]
 
 
 def test_an_epoch_has_each_sample_once_in_an_order_that_no_split_changes():
     source = Samples(TABLE, rows=10, seed=0)
     assert sorted(epoch(source, 1)) == list(range(23))
-    assert epoch(source, 0) != epoch(source, 1) == epoch(source, 1, world=2) == epoch(source, 1, world=2, accumulation=5)
+    assert (
+        epoch(source, 0) != epoch(source, 1) == epoch(source, 1, world=2) == epoch(source, 1, world=2, accumulation=5)
+    )
 
 
 def test_replacement_fills_every_batch_and_drop_last_leaves_the_short_one():

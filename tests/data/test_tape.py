@@ -16,7 +16,10 @@ def test_one_pass_scores_every_token_but_the_first_once_on_any_number_of_ranks()
         tape, world, accumulation = Tape(np.arange(1, length + 1), rows, window), rng.randint(1, 5), rng.randint(1, 3)
         loaders = [list(Loader(MicroBatches(tape, rank, world, accumulation))) for rank in range(world)]
         assert {len(batches) for batches in loaders} == {len(tape) * accumulation}
-        x, y = (torch.cat(part) for part in zip(*(batch for batches in loaders for batch in batches if batch.real), strict=True))
+        x, y = (
+            torch.cat(part)
+            for part in zip(*(batch for batches in loaders for batch in batches if batch.real), strict=True)
+        )
         assert sorted(y[y != -100].tolist()) == list(range(2, length + 1))
         assert torch.equal(x, torch.where(y == -100, 0, y - 1))
         whole = torch.cat([targets for _, targets in tape], dim=1)  # each row goes on where it stopped

@@ -40,10 +40,20 @@ def test_such_a_file_gives_the_same_run_from_an_awkward_path(files, monkeypatch,
 
 def test_a_folder_is_joined_in_order_split_and_covered_by_the_vocabulary():
     Path("books/b").mkdir(parents=True)
-    for name, content in {"a.txt": "a" * 90, "b/c.txt": "b" * 5, "d.md": "zzzzz", ".DS_Store": "\0", "Thumbs.db": "\0"}.items():
+    for name, content in {
+        "a.txt": "a" * 90,
+        "b/c.txt": "b" * 5,
+        "d.md": "zzzzz",
+        ".DS_Store": "\0",
+        "Thumbs.db": "\0",
+    }.items():
         Path("books", name).write_text(content)
     data = Text("books")
-    assert {name: part.tolist() for name, part in data.splits.items()} == {"train": [0] * 90, "val": [1] * 5, "test": [2] * 5}
+    assert {name: part.tolist() for name, part in data.splits.items()} == {
+        "train": [0] * 90,
+        "val": [1] * 5,
+        "test": [2] * 5,
+    }
     assert bytes(data.info.vocabulary) == b"abz"
 
 
@@ -56,14 +66,23 @@ def test_other_encodings_have_two_ways_out(refused, monkeypatch):
     monkeypatch.setattr(decoding, "BLOCK", 16)
     Path("old.txt").write_bytes(content := b"x" * 31 + prose().replace("\n", "\r\n").encode("cp1252"))
     message = refused("fit", "--config", "text", "--data.path", "old.txt")
-    assert all(part in message for part in ("old.txt", f"offset {content.index(0xE9)}\n", "--data.encoding", "--data.raw true"))
+    assert all(
+        part in message for part in ("old.txt", f"offset {content.index(0xE9)}\n", "--data.encoding", "--data.raw true")
+    )
     assert read(Text("old.txt", encoding="cp1252")) == b"x" * 31 + prose().encode()
     assert read(Text("old.txt", raw=True)) == content
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "does not exist"), (b"", "is empty"), (b"\xef\xbb\xbf", "is empty"), (b"a", "too short"), (b"ab" * 500, "too short"), ("plain".encode("utf-16-le"), "NUL at byte offset 1")],
+    [
+        (None, "does not exist"),
+        (b"", "is empty"),
+        (b"\xef\xbb\xbf", "is empty"),
+        (b"a", "too short"),
+        (b"ab" * 500, "too short"),
+        ("plain".encode("utf-16-le"), "NUL at byte offset 1"),
+    ],
 )
 def test_a_file_that_cannot_be_trained_on_is_named(content, message, refused):
     if content is not None:
@@ -83,7 +102,9 @@ def test_preparation_is_cached_by_content(capsys):
 
 def test_changed_data_is_refused_and_moved_data_is_not(files, refused, cli):
     with interrupted_in(2):
-        project.fit("text", small("text", files, run_dir="run") | {"data.path": shutil.copy(files / "corpus.txt", "book.txt")})
+        project.fit(
+            "text", small("text", files, run_dir="run") | {"data.path": shutil.copy(files / "corpus.txt", "book.txt")}
+        )
     Path("book.txt").write_text(prose(seed=1), encoding="utf-8")
     assert "has changed since the run began" in refused("resume", "run")
     assert "has changed since the run began" in refused("test", "run")

@@ -12,7 +12,13 @@ def read(path):
 
 
 def test_every_command_means_the_averaged_weights_of_the_best_step(cli):
-    overrides = {"run_dir": "run", "model.average.warmup": 0, "data.held_out": 300, "model.label_smoothing": 0.1}
+    overrides = {
+        "run_dir": "run",
+        "model.average.warmup": 0,
+        "model.average.decay": 0.97,
+        "data.held_out": 300,
+        "model.label_smoothing": 0.1,
+    }
     trainer, task, data = project.build("toy.yaml", overrides)
     trainer.fit(task, data)
     run, (x, y) = project.Run("run"), data.splits["test"].gather(torch.arange(300))

@@ -1,0 +1,93 @@
+"""Stop small versions of all recipes at seeded random moments, resume them, and count those that end bit-identical.
+
+A moment is anywhere from a command's start to its end, so it may fall into a save, a validation or another resume.
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import os
+import random
+import runpy
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from time import perf_counter
+
+from project.config import recipes
+from project.runs import holds_run
+
+from benchmarks.timing import row
+from tests import made_up
+from tests.helpers import assert_same_run, flags, small
+
+SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
+PLAN = {"trainer.max_steps": 60, "validate_every": 20, "checkpoint_every": 3, "trainer.log_every_n_steps": 2}
+
+
+def command(words: list[str]) -> None:
+    os.environ.update(PROJECT_DATA_DIR="data", WANDB_MODE="disabled")
+    sys.argv[1:], sys.stdout = words, Path(os.devnull).open("w")  # noqa: SIM115
+    sys.stderr = Path("errors.txt").open("w", buffering=1)  # noqa: SIM115
+    runpy.run_module("project.cli", run_name="__main__")
+
+
+def run(words: list[str], seconds: float | None = None, signum: int = 0) -> bool:
+    """Run a command in a process that has Lightning imported already. Returns whether the signal stopped it."""
+    process = multiprocessing.get_context("forkserver").Process(target=command, args=(words,))
+    process.start()
+    process.join(seconds)
+    if process.is_alive():
+        os.kill(process.pid or 0, signum)
+        process.join()
+    if process.exitcode not in (0, -signum, 128 + signum):
+        raise RuntimeError(f"{words} ended with {process.exitcode}: {Path('errors.txt').read_text()}")
+    return process.exitcode != 0
+
+
+def trials(wanted: int, seed: int) -> tuple[int, int, int]:
+    """Returns the number of stops, of runs that had any, and of those that ended as if they had had none."""
+    os.environ["OMP_NUM_THREADS"] = "1"  # a process that has started threads cannot be forked safely
+    multiprocessing.set_forkserver_preload(["project.resuming", "project.plots", "torch._dynamo"])
+    rng, files, durations = random.Random(seed), made_up.write_all(Path.cwd()), {}
+    stops = runs = identical = 0
+    run(["recipes"])  # starts the server, which no duration should include
+    for number, recipe in enumerate(itertools.cycle(rng.sample(list(recipes()), len(recipes())))):
+        if stops >= wanted:
+            break
+        fit, folder = ["fit", "--config", recipe, *flags(small(recipe, files) | PLAN), "--run_dir"], f"stopped/{number}"
+        if recipe not in durations:
+            began = perf_counter()
+            run([*fit, f"whole/{recipe}"])
+            durations[recipe] = perf_counter() - began
+        landed = 0
+        for seconds in (rng.uniform(0, durations[recipe]), rng.uniform(0, durations[recipe]), None):
+            words = ["resume", folder] if holds_run(Path(folder)) else [*fit, folder]
+            if not run(words, seconds, rng.choice(SIGNALS)):
+                break
+            landed += 1
+        stops, runs = stops + landed, runs + bool(landed)
+        try:
+            assert_same_run(f"whole/{recipe}", folder)
+            identical += bool(landed)
+        except AssertionError as error:
+            print(f"run {number}, of {recipe}, differs: {error}", file=sys.stderr)
+    return stops, runs, identical
+
+
+def rows(wanted: int = 60, seed: int = 0) -> Iterator[str]:
+    stops, runs, identical = trials(wanted, seed)
+    result = f"{identical} of {runs} runs bit-identical, after {stops} stops"
+    yield row("runs stopped at random moments", "", "", result, "all", identical == runs)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks.kills", description=__doc__)
+    parser.add_argument("--stops", type=int, default=60)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        print(*rows(args.stops, args.seed))
