@@ -6,7 +6,7 @@ model:
     network:
       class_path: project.networks.convnet.ConvNet
       init_args:
-        width: 16
+        width: 24
         stages: 3
     optimizer:
       class_path: project.optim.Muon
@@ -34,5 +34,5 @@ data:
     flip: true
     val_fraction: 0.05
 trainer:
-  max_steps: 2000
-validate_every: 250
+  max_steps: 2500
+validate_every: 500

@@ -11,16 +11,16 @@ model:
     optimizer:
       class_path: project.optim.Muon
       init_args:
-        lr: 0.06
-        adam_lr: 0.02
-        momentum: 0.8
-        iterations: 4
+        lr: 0.12
+        adam_lr: 0.03
+        momentum: 0.7
+        iterations: 3
     schedule:
       class_path: project.optim.Schedule
       init_args:
         shape: linear
         warmup: 0.02
-        hold: 0.4
+        hold: 0.3
 data:
   class_path: project.data.text.TinyShakespeare
   init_args:
@@ -29,4 +29,4 @@ data:
     seq_len: 16
     eval_batch_size: 32
 trainer:
-  max_steps: 200
+  max_steps: 180

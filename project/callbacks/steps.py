@@ -17,6 +17,11 @@ Found = TypeVar("Found", bound=Callback)
 
 
 class StepCallback(Callback):
+    # Lightning spends some microseconds on each hook of each callback, even an empty one, unless it is None.
+    on_train_batch_start: Any = None
+    on_before_zero_grad = on_before_backward = on_after_backward = on_train_batch_start
+    on_before_optimizer_step = on_train_batch_end = on_train_batch_start
+
     def on_step_end(self, trainer: Trainer, task: Any) -> None:
         """Called between optimizer steps, after any validation and before the next forward pass.
 

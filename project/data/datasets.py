@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset, default_collate
 
 from project.batch import DataInfo, reseed
-from project.data.samples import SampleData
+from project.data.samples import SampleData, usual_type
 from project.data.storage import digest
 from project.errors import InputError
 
@@ -32,9 +32,7 @@ class Collated:
             reseed("sample", seed, step, row)  # random transforms then repeat, in any worker and after a resume
             samples.append(self.dataset[index])
         try:
-            batch = apply_to_collection(
-                default_collate(samples), Tensor, lambda t: t.float() if t.dtype == torch.float64 else t
-            )
+            batch = apply_to_collection(default_collate(samples), Tensor, usual_type)
             x, y = batch if isinstance(batch, list | tuple) else (dict(batch), None)
         except (RuntimeError, TypeError, ValueError) as error:
             raise InputError(

@@ -24,6 +24,11 @@ class Table(Protocol):
         """The samples at `indices`. Any randomness must come from `key`: (seed, step, row of the first)."""
 
 
+def usual_type(tensor: Tensor) -> Tensor:
+    """NumPy makes float64 by default, and networks take float32."""
+    return tensor.float() if tensor.dtype == torch.float64 else tensor
+
+
 class Arrays(MapsByName):
     """Inputs and targets, samples first: tensors, arrays or memory maps. `subset` picks some without copying them."""
 
@@ -42,7 +47,7 @@ class Arrays(MapsByName):
             array.index_select(0, indices) if isinstance(array, Tensor) else torch.from_numpy(array[indices.numpy()])
             for array in (self.x, self.y)
         )
-        return x, y
+        return usual_type(x), y.long() if y.dtype in (torch.uint8, torch.int16, torch.int32) else usual_type(y)
 
     def to(self, device: torch.device) -> "Arrays":
         with warnings.catch_warnings(action="ignore"):  # torch warns of read-only maps, which are only copied here
