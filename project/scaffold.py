@@ -17,7 +17,7 @@ OLD = PACKAGE.name
 COPIED = ("pyproject.toml", "constraints.txt", "Makefile", ".gitignore", ".pre-commit-config.yaml", ".ci", ".github")
 COPIED_IF_USABLE = ("configs", "tests", "benchmarks", "notebooks")
 OPTIONAL = tuple(f"{OLD}/{folder}/" for folder in ("networks", "data", "tasks"))
-NEVER = ("docs", "fixtures")  # they describe the template's own releases
+NEVER = ("docs", "fixtures", "installed")  # they describe and check the template's own releases
 
 README = """\
 # {name}

@@ -19,7 +19,7 @@ def test_it_runs_shows_a_picture_and_its_loss_falls(path):
     notebook = NotebookClient(nbformat.read(path, 4), timeout=300).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
-    assert not [output for output in outputs if "Warning" in output.get("text", "")]
+    assert "Warning:" not in str(outputs)
     for config in list(Path("runs").rglob("config.yaml")) or pytest.fail("it left no run"):
         losses = list(project.Run(config.parent).metrics["train/loss"])
         assert losses[-1] < losses[0]

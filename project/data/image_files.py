@@ -14,21 +14,7 @@ __all__: list[str] = []
 
 MAX_PIXELS = 64_000_000
 # HEIC is listed so that a phone's photos give an error, rather than being passed over in silence.
-SUFFIXES = {
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".ppm",
-    ".pgm",
-    ".avif",
-    ".heic",
-}
+SUFFIXES = {f".{name}" for name in "jpg jpeg jfif png bmp gif tif tiff webp ppm pgm avif heic".split()}  # noqa: SIM905
 
 
 def images_under(path: Path) -> list[Path]:

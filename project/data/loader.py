@@ -82,7 +82,7 @@ class Loader:
     ) -> None:
         self.batches, self.place, self.pin_memory = batches, place, pin_memory
         self.positions = Positions()
-        self.stop_workers: Callable[[], Any] = bool
+        self.stop_workers: Callable[[], Any] = lambda: None
         self.pool = None
         if workers.get("num_workers"):
             common: dict[str, Any] = dict(sampler=self.positions, collate_fn=as_is, worker_init_fn=ignore_signals)

@@ -1,0 +1,47 @@
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import project
+from project.config import PACKAGE, ROOT, recipes
+
+from tests.helpers import run_process
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```(?:{language})\n(.*?)```", (ROOT / "docs" / page).read_text(), flags=re.DOTALL)
+
+
+@pytest.mark.parametrize("recipe", recipes())
+def test_a_recipe_has_a_row_in_the_table_and_a_test(recipe):
+    assert f"\n| `{recipe}` |" in PAGES[0].read_text()
+    assert (ROOT / f"tests/recipes/{recipe}.yaml").is_file()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_the_readme_links_the_page(page):
+    assert all((page.parent / target).exists() for target in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text()))
+    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+
+
+def test_the_example_of_ones_own_network_data_and_task_learns():
+    shutil.copytree(PACKAGE, "project")
+    for block in blocks("your-own.md", "python|yaml"):
+        (file := Path(block.split()[1])).parent.mkdir(exist_ok=True)
+        file.write_text(block)
+    (commands,) = blocks("your-own.md", "bash")
+    done = run_process("bash", "-ec", commands.replace("python ", f'"{sys.executable}" '))
+    assert (done.returncode, done.stderr) == (0, "")
+    losses = list(project.Run("runs/visits").metrics["val/loss"].dropna())
+    assert losses[-1] < losses[0] and np.load("visits.npz")["predictions"].shape == (500, 1)
+
+
+def test_the_python_example_runs():
+    exec(*blocks("notebooks.md", "python"))
+    assert list(project.compare()["step"]) == [100]
