@@ -6,10 +6,12 @@ from unittest import mock
 import pytest
 import torch
 import yaml
+from matplotlib.figure import Figure
 
 from project import schema
 from project.cli import main
 from project.config import nest
+from project.runs import RunFolder
 
 from tests import made_up
 from tests.toy import TOY
@@ -19,7 +21,7 @@ SAMPLES = os.environ.get("PROJECT_DATA_DIR") and Path(os.environ["PROJECT_DATA_D
 
 @pytest.fixture(autouse=True, scope="session")
 def quick():
-    """Two savings, which together take a third off the tests' time."""
+    """Save what hundreds of fits would repeat. Tests that start a process get the real thing."""
     gc.freeze()  # the collector need not walk the libraries' objects
     parse, parsed = schema.parse, {}
 
@@ -28,7 +30,10 @@ def quick():
             parsed[key] = parse(settings)
         return parsed[key].clone()
 
-    with mock.patch.object(schema, "parse", remembered):
+    with (
+        mock.patch.object(schema, "parse", remembered),
+        mock.patch.object(RunFolder, "plot", lambda run: Figure((1, 1))),
+    ):
         yield
 
 

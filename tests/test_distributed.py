@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import pydoc
 import signal
 import socket
 import subprocess
@@ -56,7 +57,8 @@ def on_two_nodes(commands):
 
 def test_every_kind_of_recipe_on_two_nodes(files):
     def kind(recipe):
-        return tuple(map(compose(recipe).get, ("model", "model.network", "data")))
+        settings = compose(recipe)
+        return settings["model"], settings["model.network"], pydoc.locate(settings["data"]).source
 
     kinds, commands, exact = list({kind(recipe): recipe for recipe in recipes()}.values()), [], {}
     for recipe in kinds:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import project
 from project.config import PACKAGE, ROOT, recipes
@@ -38,6 +39,7 @@ def test_the_example_of_ones_own_network_data_and_task_learns():
     (commands,) = blocks("your-own.md", "bash")
     done = run_process("bash", "-ec", commands.replace("python ", f'"{sys.executable}" '))
     assert (done.returncode, done.stderr) == (0, "")
+    assert Image.open("runs/visits/curves.png").size == (600, 400)
     losses = list(project.Run("runs/visits").metrics["val/loss"].dropna())
     assert losses[-1] < losses[0] and np.load("visits.npz")["predictions"].shape == (500, 1)
 

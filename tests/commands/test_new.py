@@ -13,14 +13,14 @@ def written(folder):
 
 
 def test_it_keeps_what_the_recipe_needs_and_changes_only_the_name(cli):
-    cli("new", "my_lab", "--keep", "text_lstm")
-    files = written("my_lab")
-    assert {"my_lab/networks/lstm.py", "my_lab/data/text.py", "tests/data/test_tape.py"} <= files.keys()
-    assert not {"my_lab/networks/gpt.py", "my_lab/data/cifar.py", "tests/data/test_cifar.py"} & files.keys()
-    assert [path.stem for path in Path("my_lab/configs").glob("*.yaml")] == ["text_lstm"]
-    assert not Path("my_lab", "docs").exists() and "my_lab.cli fit --config text_lstm" in files.pop("README.md")
+    cli("new", "our_lab", "--keep", "text_lstm")
+    files = written("our_lab")
+    assert {"our_lab/networks/lstm.py", "our_lab/data/text.py", "tests/data/test_tape.py"} <= files.keys()
+    assert not {"our_lab/networks/gpt.py", "our_lab/data/cifar.py", "tests/data/test_cifar.py"} & files.keys()
+    assert [path.stem for path in Path("our_lab/configs").glob("*.yaml")] == ["text_lstm"]
+    assert not Path("our_lab", "docs").exists() and "our_lab.cli fit --config text_lstm" in files.pop("README.md")
     for name, text in files.items():
-        assert text.replace("my_lab", "project") == (ROOT / name.replace("my_lab", "project")).read_text(), name
+        assert text.replace("our_lab", "project") == (ROOT / name.replace("our_lab", "project")).read_text(), name
         assert not re.search(r"(from|import|-m|class_path:) project\b", text), name
 
 
