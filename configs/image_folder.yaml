@@ -36,4 +36,4 @@ data:
     flip: true
 trainer:
   max_steps: 400
-validate_every: 100
+validate_every: 200  # a few dozen held-out images are too noisy to pick among more

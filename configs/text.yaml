@@ -27,5 +27,5 @@ data:
     batch_size: 32
     seq_len: 64
 trainer:
-  max_steps: 600
-validate_every: 200
+  max_steps: 500
+validate_every: 125

@@ -65,7 +65,8 @@ class Weights:
         load_weights(experiment.task, checkpoint, self.path)
         if open_data:
             now, where = experiment.data.info, experiment.data.path or "of this config"
-            if self.run and now.fingerprint != trained.fingerprint and not self.overrides:
+            asked_for = "data.path" in self.overrides if experiment.data.path else self.overrides
+            if self.run and now.fingerprint != trained.fingerprint and not asked_for:
                 raise InputError(
                     f"the data {where} has changed since the run began; give --data.path to evaluate on it anyway"
                 )
@@ -79,9 +80,9 @@ def evaluate(weights: Weights, split: str) -> dict[str, float] | None:
     """The metrics on `val` or `test`; None on all ranks but the first."""
     experiment = weights.restore()
     trainer, task, data = experiment.trainer, experiment.task, experiment.data
-    data.loader(split)  # refuses a split that the data lacks
     results = (trainer.test if split == "test" else trainer.validate)(task, datamodule=data, verbose=False)
     if not results:
+        data.loader(split)  # refuses a split that the data lacks
         raise InputError(f"trainer.limit_{split}_batches is 0, so there is nothing to evaluate; set it to 1.0")
     if not trainer.is_global_zero:
         return None

@@ -2,13 +2,13 @@
 
 import contextlib
 import io
+import resource
 import statistics
 import sys
 import tempfile
 from time import perf_counter
 from typing import Any
 
-import psutil
 import torch
 from lightning import Trainer
 
@@ -60,10 +60,6 @@ def peak_memory(device: torch.device) -> int:
     """In bytes: what CUDA allocated, or else the most that this process held."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
-    if sys.platform == "win32":
-        return psutil.Process().memory_info().peak_wset
-    import resource
-
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
@@ -86,6 +82,7 @@ def measure(settings: Settings, steps: int, repeats: int) -> dict[str, Any]:
     done = targets if experiment.task.unit == "tokens" else samples
     return {
         "unit": experiment.task.unit,
+        "device": experiment.trainer.strategy.root_device.type,
         "precision": experiment.trainer.precision,
         "step_seconds": spread((seconds / steps).tolist()),
         "train_per_second": spread((done / seconds).tolist()),

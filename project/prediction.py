@@ -111,6 +111,7 @@ def predict(weights: Weights, source: str | None, output: Path | None) -> tuple[
         path = existing(source, "a folder of images or an .npz file")
         if path.resolve() == output.resolve():
             raise InputError(f"--output would overwrite the input {path}; pick another name")
+        trainer.limit_predict_batches = 1.0  # the run's limit was meant for its own data
         batches, names = read_input(path, task.info, data.eval_batch_size or data.batch_size)
 
     with atomic(output, InputError) as partial, tempfile.TemporaryFile(dir=partial.parent) as scratch:

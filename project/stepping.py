@@ -16,7 +16,7 @@ from project.callbacks.checkpoints import Checkpoints
 from project.callbacks.losses import Losses
 from project.callbacks.steps import StepCallback, find
 from project.config import Settings
-from project.errors import Interrupted
+from project.errors import InputError, Interrupted
 from project.experiment import for_training
 
 __all__ = ["Stats"]
@@ -58,6 +58,8 @@ class Handover(StepCallback):
 def iterate(settings: Settings, name: str, objects: Settings) -> Generator[Stats, None, Path]:
     handover = Handover()
     experiment = for_training(settings, name=name, objects=objects, callbacks=(handover,))
+    if experiment.trainer.world_size > 1:
+        raise InputError("`train_iter` runs on one device; set trainer.devices to 1, or use `fit`")
 
     def train() -> None:
         try:

@@ -11,6 +11,7 @@ import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.plugins import Precision
+from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from project.callbacks.checkpoints import Checkpoints
 from project.callbacks.compilation import Compile
@@ -123,4 +124,11 @@ def make_trainer(
             enable_progress_bar=False,
             enable_model_summary=bool(flags["enable_model_summary"]),
         )
-        return Trainer(**flags | plumbing), record
+        trainer = Trainer(**flags | plumbing)
+    launched = not isinstance(getattr(trainer.strategy, "cluster_environment", None), LightningEnvironment)
+    if trainer.num_nodes > 1 and not launched and "MASTER_ADDR" not in os.environ:
+        raise InputError(
+            f"trainer.num_nodes is {trainer.num_nodes}, but nothing has started the others; "
+            "use torchrun or srun, or add --trainer.num_nodes 1"
+        )
+    return trainer, record

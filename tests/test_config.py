@@ -38,6 +38,7 @@ from tests.helpers import CLI, assert_same_run, checkpoint, run_process
         ("--trainer.devices 0", "devices"),
         ("--trainer.val_check_interval 4", "use validate_every"),
         ("--trainer.fast_dev_run true", "--config debug"),
+        ("--trainer.num_nodes 2", "add --trainer.num_nodes 1"),
         ("--seed_everything -1", "at least 0"),
         ("--config nowhere.yaml", "no config file"),
         ("--config debugg", "did you mean debug?"),

@@ -15,6 +15,7 @@ from project.config import compose, recipes
 from tests.helpers import assert_same_run, flags, interrupted_in, small
 
 each_recipe = pytest.mark.parametrize("recipe", recipes())
+each_network = pytest.mark.parametrize("recipe", {compose(name)["model.network"]: name for name in recipes()}.values())
 
 
 @each_recipe
@@ -52,13 +53,24 @@ def test_resumed_twice_it_ends_bit_identical(recipe, files):
     assert_same_run("whole", project.resume("stopped"))
 
 
-@each_recipe
+@each_network
+def test_it_trains_in_bf16(recipe, files):
+    losses = [
+        project.fit(recipe, small(recipe, files) | {"trainer.precision": precision, "trainer.max_steps": 1}).summary[
+            "metrics"
+        ]["train/loss"]
+        for precision in ("32-true", "bf16-mixed")
+    ]
+    assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.05)
+
+
+@each_network
 def test_the_network_compiles_to_one_graph(recipe, files):
     graphs = []
 
     def counting(graph, inputs):
         graphs.append(graph)
-        return graph
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)  # traces the backward pass too
 
     compile_network = torch.nn.Module.compile
     torch.compiler.reset()

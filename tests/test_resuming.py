@@ -92,6 +92,12 @@ def test_a_new_learning_rate_takes_effect_and_is_recorded(cli):
     assert run.metadata["resumes"][0]["changes"] == {"model.optimizer.lr": 0}
 
 
+def test_a_plus_adds_to_the_runs_own_list(cli):
+    run = stopped_run(**{"wandb.tags": ["old"]})
+    cli("resume", "run", "--wandb.tags+", "new")
+    assert run.config["wandb"]["tags"] == ["old", "new"]
+
+
 def test_a_finished_run_stays_as_it_is_until_its_limit_is_raised(cli, refused):
     longer = project.fit("toy.yaml", {"model.schedule": None, "trainer.max_steps": 15})
     project.fit("toy.yaml", {"model.schedule": None, "run_dir": "run"})

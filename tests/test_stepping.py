@@ -39,6 +39,11 @@ def test_an_error_inside_reaches_the_caller():
         list(project.train_iter("toy.yaml"))
 
 
+def test_several_devices_are_refused():
+    with pytest.raises(project.InputError, match="one device"):
+        next(project.train_iter("toy.yaml", {"trainer.devices": 2}))
+
+
 class Noisy(Dataset):
     def __len__(self):
         return 30

@@ -1,4 +1,4 @@
-# The tuned path for an NVIDIA GPU from Ampere on. Every recipe's optimizer is fused already.
+# The tuned path for an NVIDIA GPU from Ampere on. The recipes' Adam, AdamW and SGD are fused already.
 # This project has not run it on a GPU.
 compile: reduce-overhead  # with CUDA graphs
 matmul_precision: high  # TF32

@@ -37,7 +37,9 @@ def agree(trainer: Trainer, value: int) -> int:
     """The largest of the ranks' values, so that all of them take the same branch."""
     if trainer.world_size == 1:
         return value
-    return int(trainer.strategy.reduce(torch.tensor(value, device=trainer.strategy.root_device), reduce_op="max"))
+    largest = torch.tensor(value, device=trainer.strategy.root_device)
+    torch.distributed.all_reduce(largest, torch.distributed.ReduceOp.MAX)
+    return int(largest)
 
 
 def log(trainer: Trainer, metrics: dict[str, float]) -> None:
@@ -81,7 +83,8 @@ class Steps(Callback):
         self.stepped, self._step = step > self._step, step
         self._stopping = self._stopping or trainer.should_stop
         trainer.should_stop = self._stopping and self.stepped  # a time limit waits for the window to end
-        self.last = self.stepped and (step >= self.total or self._stopping)
+        may_stop = step >= max(trainer.min_steps or 0, (trainer.min_epochs or 0) * self.per_epoch)
+        self.last = self.stepped and (step >= self.total or self._stopping and may_stop)
         validate = self.last or self.stepped and step % self.interval == 0
         self.logged = validate or self.stepped and 0 in (step % trainer.log_every_n_steps, step % self.per_epoch)
         # Lightning counts micro-batches towards a validation, so it is told, batch by batch, whether one is due.

@@ -55,7 +55,9 @@ def main(words: list[str]) -> None:
         + [f"{result['data_share']:.1%}", f"{result['peak_memory_bytes'] / 2**20:,.0f} MiB"]
         for result in results
     ]
-    print(f"{machine.get('gpu') or machine.get('cpu')}: median (range) of {args.repeats} repeats\n")
+    print(
+        f"{machine.get('cpu' if results[0]['device'] == 'cpu' else 'gpu')}: median (range) of {args.repeats} repeats\n"
+    )
     print_table(header, rows)
 
     output = (args.output or new_path(f"{name_of(args.config)}-bench") / "bench.json").absolute()

@@ -1,7 +1,7 @@
 """Go on with a stopped run, in the same folder and the same W&B run."""
 
 from project.commands.arguments import Parser, as_path, import_lightning
-from project.config import compose
+from project.config import compose, flatten
 from project.runs import RunFolder
 
 
@@ -10,8 +10,7 @@ def main(words: list[str]) -> None:
     parser.add_argument("run", type=as_path, metavar="RUN", help="a run folder")
     parser.add_config(required=False)
     args = parser.parse(words)
-    overrides = compose(args.config, args.overrides)
-    RunFolder(args.run)  # a wrong path should not wait for the import
+    overrides = compose(args.config, args.overrides, flatten(RunFolder(args.run).config))
     import_lightning()
     from project.resuming import resume
 

@@ -75,13 +75,13 @@ class DataModule(LightningDataModule):
         rank, world = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
         accumulation = trainer.accumulate_grad_batches if trainer and training else 1
         device = trainer.strategy.root_device if trainer else torch.device("cpu")
-        storage = device if self.on_device else torch.device("cpu")
         rows = self.eval_batch_size if self.eval_batch_size and not training else self.batch_size * world * accumulation
+        source = self.source(split, rows, device if self.on_device else torch.device("cpu"))
         loader = Loader(
-            MicroBatches(self.source(split, rows, storage), rank, world, accumulation),
+            MicroBatches(source, rank, world, accumulation),
             place=self._place if trainer and training else None,
             pin_memory=self.pin_memory and device.type == "cuda",
-            num_workers=self.num_workers if storage.type == "cpu" else 0,
+            num_workers=0 if getattr(source, "device", None) else self.num_workers,
             persistent_workers=self.persistent_workers,
             prefetch_factor=self.prefetch_factor,
         )

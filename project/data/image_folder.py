@@ -60,7 +60,8 @@ class ImageFolder(ImageData):
     def unpack(self, archive: Path) -> Path:
         def extract(folder: Path) -> None:
             with reading(archive, "an archive of images"):
-                shutil.unpack_archive(archive, folder, filter=None if archive.suffix == ".zip" else "data")
+                safely: dict[str, Any] = {} if archive.suffix == ".zip" else {"filter": "data"}
+                shutil.unpack_archive(archive, folder, **safely)
 
         return cached(self.home, f"unpacked-{content_key(self.home, [archive])}", extract)
 

@@ -1,6 +1,5 @@
 """Data that is made of separate samples. A batch is cut from arrays in one indexing operation."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -50,8 +49,10 @@ class Arrays(MapsByName):
         return usual_type(x), y.long() if y.dtype in (torch.uint8, torch.int16, torch.int32) else usual_type(y)
 
     def to(self, device: torch.device) -> "Arrays":
-        with warnings.catch_warnings(action="ignore"):  # torch warns of read-only maps, which are only copied here
-            return Arrays(*(torch.as_tensor(a).to(device) for a in (self.x, self.y, self.subset) if a is not None))
+        try:
+            return Arrays(*(part.to(device) for part in self.gather(torch.arange(len(self)))))
+        except torch.OutOfMemoryError:
+            raise InputError(f"the data does not fit on {device}; add --data.on_device false") from None
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """An LSTM language model. Its `initial_state` method is what makes the task carry its state along the tapes."""
 
+import torch
 from torch import Tensor, nn
 
 from project.errors import at_least
@@ -27,7 +28,8 @@ class LSTM(nn.Module):
         x = self.embedding(tokens)  # (rows, positions, embedding)
         after: list[Tensor] = []
         for layer, hidden, cell in zip(self.layers, state[::2], state[1::2], strict=True):
-            x, (hidden, cell) = layer(x, (hidden[None], cell[None]))
+            with torch.autocast(x.device.type, enabled=False):  # cuDNN may pick fp16, which needs a loss scaler
+                x, (hidden, cell) = layer(x, (hidden[None], cell[None]))
             x = self.dropout(x)
             after += [hidden[0], cell[0]]
         return self.head(x), tuple(after)

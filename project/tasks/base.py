@@ -93,15 +93,20 @@ class Task(LightningModule):
         """The network that results stand for: the averaged one, if there is one."""
         return self.network if self.averaged is None else self.averaged
 
+    @property
+    def active(self) -> Any:
+        return self.network if self.training else self.evaluated
+
     def normalise(self, x: Any) -> Any:
         """Scale uint8 images by the training set's mean and deviation. Anything else is taken as it is."""
         return (x - self.mean) / self.std if self.info.mean and x.dtype == torch.uint8 else x
 
     def forward(self, x: Any) -> Any:
-        return (self.network if self.training else self.evaluated)(self.normalise(x))
+        return self.active(self.normalise(x))
 
     def predict_step(self, batch: Batch) -> Tensor:
-        return self.prediction(self.run(self.evaluated, batch))
+        with torch.autocast(self.device.type, enabled=False):  # bf16 would round a value to three digits
+            return self.prediction(self.run(self.evaluated, batch))
 
     # Training
 
@@ -125,7 +130,7 @@ class Task(LightningModule):
             # stands in, which keeps the gradients in fp16's range.
             loss = mean * (count / self._usual_count)
             self._targets = self._targets + count
-        return {"loss": loss, "mean": mean.detach(), "count": count}
+        return {"loss": loss, "mean": mean.detach().clone(), "count": count}  # a CUDA graph would overwrite it
 
     def on_train_start(self) -> None:
         self._shares = self.trainer.accumulate_grad_batches * self.trainer.world_size
@@ -139,7 +144,8 @@ class Task(LightningModule):
             return
         targets, self._targets = self._targets, 0
         if self.trainer.world_size > 1:
-            targets = self.trainer.strategy.reduce(torch.zeros((), device=self.device) + targets, reduce_op="sum")
+            targets = torch.zeros((), device=self.device) + targets
+            torch.distributed.all_reduce(targets)  # `strategy.reduce` would add a barrier
         factor = self._shares * self._usual_count / (targets + (targets == 0))
         if isinstance(factor, Tensor) or factor != 1:
             torch._foreach_mul_([p.grad for p in self.parameters() if p.grad is not None], factor)

@@ -42,7 +42,7 @@ class LanguageModel(Task):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Tokens (rows, positions) to logits (rows, positions, vocabulary), with no state carried in."""
-        network: Any = self.network if self.training else self.evaluated
+        network = self.active
         return network(tokens, network.initial_state(tokens.size(0)))[0] if self.carries_state else network(tokens)
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:

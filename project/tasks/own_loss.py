@@ -18,8 +18,7 @@ class OwnLoss(Task):
 
     def forward(self, x: Tensor) -> Tensor:
         """The logits for the model's main input alone. For anything more, call `network`."""
-        network = self.network if self.training else self.evaluated
-        return network(**{"input_ids" if self.info.tokens else "pixel_values": x}).logits
+        return self.active(**{"input_ids" if self.info.tokens else "pixel_values": x}).logits
 
     def loss(self, output: Any, y: None) -> Tensor:
         return output.loss

@@ -32,6 +32,8 @@ def test_a_logged_loss_is_the_mean_over_the_samples_since_the_row_before():
         ({"validate_every": None}, [4, 8, 10]),
         ({"validate_every": None, "trainer.check_val_every_n_epoch": 2}, [8, 10]),
         ({"validate_every": 100, "trainer.max_time": {"microseconds": 1}}, [1]),
+        ({"validate_every": 100, "trainer.max_time": {"microseconds": 1}, "trainer.min_steps": 6}, [6]),
+        ({"validate_every": 100, "trainer.max_time": {"microseconds": 1}, "trainer.min_epochs": 2}, [8]),
     ],
 )
 def test_validation_counts_optimizer_steps_and_always_ends_the_run(overrides, steps):

@@ -42,10 +42,10 @@ def test_images_get_their_classes_in_order_without_the_training_data(files, cli,
 
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_arrays_get_arrays(order, files, cli, refused):
-    run = project.fit("npz_regressor", small("npz_regressor", files))
+    run = project.fit("npz_regressor", small("npz_regressor", files) | {"trainer.limit_predict_batches": 1})
     x = np.random.default_rng(1).normal(size=(21, 5)).astype(">f8", order=order)
     np.savez_compressed("in.npz", x=x, y=x)
-    cli("predict", run.path, "--input", "in.npz", "--output", "out.npz")
+    cli("predict", run.path, "--input", "in.npz", "--output", "out.npz", "--trainer.precision", "bf16-mixed")
     torch.testing.assert_close(
         torch.from_numpy(np.load("out.npz")["predictions"]), run.load()(torch.from_numpy(x.astype("f")))
     )

@@ -28,6 +28,11 @@ def test_replacement_fills_every_batch_and_drop_last_leaves_the_short_one():
     assert len(set(epoch(Samples(TABLE, 10, seed=0, drop_last=True), 0))) == 20
 
 
+def test_only_the_subset_moves_to_a_device_and_numpys_types_become_torchs():
+    moved = Arrays(np.arange(9.0), np.arange(9, dtype=np.int32), [7, 2]).to(torch.device("cpu"))
+    torch.testing.assert_close((moved.x, moved.y), (torch.tensor([7.0, 2.0]), torch.tensor([7, 2])))
+
+
 def test_a_held_out_split_is_stratified_and_leaves_every_class_in_training():
     labels = np.repeat([0, 1, 2, 3], [100, 20, 2, 1])
     parts = hold_out(labels, {"val": 0.1, "test": 0.2}, seed=0)

@@ -11,6 +11,11 @@ def read(path):
         return list(csv.reader(file))
 
 
+@pytest.mark.parametrize("command", ["validate", "test", "predict"])
+def test_a_split_that_the_data_lacks_is_named(command, refused):
+    assert "split, only train" in refused(command, project.fit("toy.yaml", {"data.held_out": 0}).path)
+
+
 def test_every_command_means_the_averaged_weights_of_the_best_step(cli):
     overrides = {
         "run_dir": "run",
