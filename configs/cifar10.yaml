@@ -1,5 +1,5 @@
 # WRN-28-2 with an EMA on CIFAR-10, sized for one GPU.
-# RESULT
+# Time and result are not measured by this project. Published for this network by TorchSSL, with its own training: 95.38%.
 model:
   class_path: project.tasks.classifier.Classifier
   init_args:

@@ -1,5 +1,5 @@
 # A speed test: a deep residual MLP learns cos(x) from a million samples.
-# RESULT
+# Measured: 6 min of training on two cores of an AMD EPYC; val/loss 0.520 after one epoch, 0.501 after ten.
 model:
   class_path: project.tasks.regressor.Regressor
   init_args:

@@ -1,5 +1,5 @@
 # A 38M-parameter GPT on enwik8, sized for one GPU.
-# RESULT
+# Time and result are not measured by this project. Published for a 12-layer Transformer of 44M: 1.11 bits a byte.
 model:
   class_path: project.tasks.language_model.LanguageModel
   init_args:

@@ -1,5 +1,5 @@
 # A 29M-parameter GPT on Languini Books, sized for one GPU: add --data.path books_16384.
-# RESULT
+# Time and result are not measured by this project.
 model:
   class_path: project.tasks.language_model.LanguageModel
   init_args:

@@ -1,5 +1,6 @@
 # A small byte-level GPT on your own text: add --data.path FILE_OR_FOLDER.
-# RESULT
+# Measured: 50 s of training on two cores of an AMD EPYC;
+# val/bpb 2.38 on Tiny Shakespeare (zlib -9: 3.23), 2.69 on enwik8's first 880 kB (3.13).
 model:
   class_path: project.tasks.language_model.LanguageModel
   init_args:

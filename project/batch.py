@@ -50,6 +50,8 @@ class Batch:
         return self.rows.stop - self.rows.start
 
     def to(self, device: torch.device) -> "Batch":
+        if all(isinstance(part, torch.Tensor) and part.device == device for part in self):
+            return self
         x, y = apply_to_collection(
             [self.x, self.y], torch.Tensor, torch.Tensor.to, device, non_blocking=device.type == "cuda"
         )

@@ -5,11 +5,11 @@ import statistics
 from typing import Any
 
 import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule, Trainer
 from torch.optim import Optimizer
 
 from project.batch import Batch
-from project.callbacks.steps import Steps, log
+from project.callbacks.steps import StepCallback, Steps, log
 from project.errors import RunError
 
 __all__: list[str] = []
@@ -17,7 +17,7 @@ __all__: list[str] = []
 RECENT = 100  # steps that a median is over
 
 
-class Losses(Callback):
+class Losses(StepCallback):
     """`train/loss` is the exact mean, over all ranks, of the targets since the row before."""
 
     def __init__(self, steps: Steps) -> None:

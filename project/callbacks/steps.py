@@ -48,7 +48,7 @@ def log(trainer: Trainer, metrics: dict[str, float]) -> None:
         logger.log_metrics(metrics, step=trainer.global_step)
 
 
-class Steps(Callback):
+class Steps(StepCallback):
     """Runs before the other plumbing, which reads its attributes."""
 
     def __init__(self, seed: int, validate_every: int | None, every_n_epochs: int | None) -> None:

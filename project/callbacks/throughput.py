@@ -5,16 +5,16 @@ from collections import deque
 from time import perf_counter
 from typing import Any
 
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule, Trainer
 
 from project.callbacks.losses import RECENT, Losses
-from project.callbacks.steps import Steps, log
+from project.callbacks.steps import StepCallback, Steps, log
 from project.hardware import synchronize
 
 __all__: list[str] = []
 
 
-class Throughput(Callback):
+class Throughput(StepCallback):
     """Runs last, so that its clock starts after the other callbacks' work between two steps."""
 
     def __init__(self, steps: Steps, losses: Losses) -> None:

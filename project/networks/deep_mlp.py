@@ -28,5 +28,5 @@ class DeepMLP(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = self.stem(x)
         for block in self.blocks:
-            x = x + block(x)
+            x = block(x).add_(x)
         return self.head(x)

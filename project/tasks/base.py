@@ -132,6 +132,10 @@ class Task(LightningModule):
             self._targets = self._targets + count
         return {"loss": loss, "mean": mean.detach().clone(), "count": count}  # a CUDA graph would overwrite it
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Lightning notes the name of the running hook some 50 times a step, and nn.Module checks each at length."""
+        (object.__setattr__ if name == "_current_fx_name" else nn.Module.__setattr__)(self, name, value)
+
     def on_train_start(self) -> None:
         self._shares = self.trainer.accumulate_grad_batches * self.trainer.world_size
         self._scaler = getattr(self.trainer.precision_plugin, "scaler", None)
