@@ -1,4 +1,4 @@
-# The checks of `make lint`, with the versions in .venv. Turn them on with `pre-commit install`.
+# The checks of `make lint`, and the formatter, with the versions in .venv. Turn them on with `pre-commit install`.
 repos:
   - repo: local
     hooks:

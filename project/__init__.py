@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from project.api import InputError, Run, RunError, build, compare, fit, resume, sweep, train_iter
+    from project.api import InputError, Run, RunError, build, compare, fit, resume, sweep, train_iter  # isort: skip
 
 __all__ = ["InputError", "Run", "RunError", "build", "compare", "fit", "resume", "sweep", "train_iter"]
 

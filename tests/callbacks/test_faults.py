@@ -36,7 +36,8 @@ def test_a_second_ctrl_c_exits_without_finishing_the_step():
 
 def test_a_kill_in_the_middle_of_a_save_leaves_the_previous_checkpoint():
     script = """
-import os, pathlib, project
+import os, pathlib
+import project
 def half(path, content, write=pathlib.Path.write_bytes):
     write(path, content[: len(content) // 2] if path.with_name("last.ckpt").exists() else content)
     if path.with_name("last.ckpt").exists():

@@ -21,7 +21,7 @@ def test_it_keeps_what_the_recipe_needs_and_changes_only_the_name(cli):
     assert not Path("our_lab", "docs").exists() and "our_lab.cli fit --config text_lstm" in files.pop("README.md")
     for name, text in files.items():
         assert text.replace("our_lab", "project") == (ROOT / name.replace("our_lab", "project")).read_text(), name
-        assert not re.search(r"(from|import|-m|class_path:) project\b", text), name
+        assert not re.search(r"(from|import( \w+,)*|-m|class_path:) project\b", text), name
 
 
 @pytest.mark.parametrize("recipe", recipes())
