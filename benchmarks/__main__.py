@@ -5,11 +5,12 @@ import multiprocessing
 import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from importlib import import_module
 from pathlib import Path
 
 from project import hardware
 from project.errors import InputError
+
+from benchmarks.timing import measure
 
 NAMES = [file.stem for file in sorted(Path(__file__).parent.glob("[a-z]*.py")) if "\ndef rows(" in file.read_text()]
 
@@ -31,7 +32,7 @@ def main() -> None:
             ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as one,
         ):
             try:
-                lines = one.submit(import_module("benchmarks.timing").measure, name, folder).result()
+                lines = one.submit(measure, name, folder).result()
             except InputError as error:
                 lines = [f"| {name} | | | not measured: {' '.join(str(error).split())} | |"]
         print("\n".join(lines), flush=True)

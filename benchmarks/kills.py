@@ -13,13 +13,13 @@ import signal
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from time import perf_counter
 
 from project.config import recipes
 from project.runs import holds_run
 
-from benchmarks.timing import row
+from benchmarks.timing import row, timed
 from tests import made_up
 from tests.helpers import assert_same_run, flags, small
 
@@ -59,9 +59,7 @@ def trials(wanted: int, seed: int) -> tuple[int, int, int]:
             break
         fit, folder = ["fit", "--config", recipe, *flags(small(recipe, files) | PLAN), "--run_dir"], f"stopped/{number}"
         if recipe not in durations:
-            began = perf_counter()
-            run([*fit, f"whole/{recipe}"])
-            durations[recipe] = perf_counter() - began
+            durations[recipe] = timed(partial(run, [*fit, f"whole/{recipe}"]))
         landed = 0
         for seconds in (rng.uniform(0, durations[recipe]), rng.uniform(0, durations[recipe]), None):
             words = ["resume", folder] if holds_run(Path(folder)) else [*fit, folder]

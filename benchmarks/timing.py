@@ -34,7 +34,8 @@ def spread(values: list[float], unit: str = "") -> str:
 
 
 def row(work: str, baseline: str, ours: str, result: str, target: str, met: bool) -> str:
-    return f"| {work} | {baseline} | {ours} | {result} | {target and f'{target}: '}{target and ('met' if met else '**missed**')} |"
+    verdict = f"{target}: {'met' if met else '**missed**'}" if target else ""
+    return f"| {work} | {baseline} | {ours} | {result} | {verdict} |"
 
 
 def faster(work: str, baseline: list[float], ours: list[float], unit: str, at_least: float | None = None) -> str:

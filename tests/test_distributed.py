@@ -23,8 +23,8 @@ FAULTY = {"trainer.callbacks": ["tests.toy.Fault"]}
 HALVED = {"model.network.dropout": 0, "data.batch_size": 4, "trainer.devices": 2}
 
 
-def assert_close_runs(one, other, atol=1e-5):
-    torch.testing.assert_close(checkpoint(one)["state_dict"], checkpoint(other)["state_dict"], atol=atol, rtol=0)
+def assert_close_runs(one, other):
+    torch.testing.assert_close(checkpoint(one)["state_dict"], checkpoint(other)["state_dict"], atol=1e-5, rtol=0)
     for row, twin in zip(rows(one), rows(other), strict=True):
         assert row == pytest.approx(twin, rel=1e-4)
 

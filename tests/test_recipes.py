@@ -19,7 +19,7 @@ each_network = pytest.mark.parametrize("recipe", {compose(name)["model.network"]
 
 
 @each_recipe
-def test_it_fits_evaluates_and_predicts(recipe, files, cli, monkeypatch):
+def test_it_fits_evaluates_and_predicts(recipe, files, cli):
     assert recipe in cli("recipes")
     cli("fit", "--config", recipe, "--config", "debug", *flags(small(recipe, files)), "--run_dir", "run")
     run = project.Run("run")

@@ -13,7 +13,7 @@ import project
 from project.callbacks import checkpoints
 from project.tasks.classifier import Classifier
 
-from tests.helpers import CLI, assert_same_run, checkpoint, crashing_in, during_step, run_process
+from tests.helpers import CLI, assert_same_run, checkpoint, crashing_in, during_step, interrupted_in, run_process
 
 FAULTY = ["--config", "toy.yaml", "--run_dir", "run", "--trainer.callbacks", "[tests.toy.Fault]"]
 
@@ -52,7 +52,7 @@ project.fit("toy.yaml", {"run_dir": "run", "checkpoint_every": 2})
 
 def test_an_interrupt_in_python_leaves_the_handlers_as_they_were():
     before = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
-    with during_step(2, lambda: signal.raise_signal(signal.SIGINT)), pytest.raises(KeyboardInterrupt):
+    with interrupted_in(2):
         project.fit("toy.yaml")
     assert (signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)) == before
 

@@ -42,7 +42,8 @@ def test_every_network_gives_the_same_outputs_without_this_package(files, cli):
             for key, shape in shapes.items()
         }
         np.savez(recipe, **{key: x.numpy() for key, x in inputs.items()})
-        expected[recipe] = {key: run.load()(x).detach().numpy() for key, x in inputs.items()}
+        task = run.load()
+        expected[recipe] = {key: task(x).detach().numpy() for key, x in inputs.items()}
     done = run_process(sys.executable, "-c", ELSEWHERE, *expected)
     assert done.returncode == 0, done.stderr
     for recipe, outputs in expected.items():
