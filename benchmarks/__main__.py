@@ -7,7 +7,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from project import hardware
+from project.run import hardware
 from project.errors import InputError
 
 from benchmarks.timing import measure

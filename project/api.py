@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from project.config import Settings, Source, compose, flatten, merge, name_of
+from project.settings.compose import Settings, Source, compose, flatten, merge, name_of
 from project.errors import InputError, RunError
-from project.runs import RunFolder
+from project.run.folder import RunFolder
 
 if TYPE_CHECKING:
     from lightning import Trainer
@@ -47,7 +47,7 @@ class Run(RunFolder):
 
         A run that was given its `network` in Python needs one of the same shape here.
         """
-        from project.evaluation import load
+        from project.engine.evaluation import load
 
         return load(self, checkpoint, raw, _objects(network))
 
@@ -105,7 +105,7 @@ def fit(
     val_dataset: "Dataset[Any] | None" = None,
 ) -> Run:
     """Train into a new run folder. A `network` or a `dataset` takes the place of the recipe's."""
-    from project import resuming
+    from project.engine import resuming
 
     objects = _objects(network, dataset, val_dataset)
     with _interruptible():
@@ -121,7 +121,7 @@ def resume(
     val_dataset: "Dataset[Any] | None" = None,
 ) -> Run:
     """Go on with a stopped run. Objects that `fit` was given are needed again."""
-    from project import resuming
+    from project.engine import resuming
 
     with _interruptible():
         return Run(
@@ -131,7 +131,7 @@ def resume(
 
 def build(config: Configs, overrides: Overrides = None) -> "tuple[Trainer, Task, DataModule]":
     """The parts, to change by hand. `trainer.fit(task, data)` then makes an ordinary run folder."""
-    from project.experiment import for_training
+    from project.engine.experiment import for_training
 
     experiment = for_training(compose(config, overrides), name=name_of(config))
     return experiment.trainer, experiment.task, experiment.data
@@ -159,7 +159,7 @@ def compare(*paths: Source | Run, by_seed: bool = False) -> "DataFrame":
     """A row for each run under `paths`, best first; with `by_seed`, one for each setting, with the spread over seeds."""
     import pandas
 
-    from project.comparison import Comparison
+    from project.tools.compare import Comparison
 
     comparison = Comparison(paths)
     return pandas.DataFrame(comparison.over_seeds() if by_seed else comparison.rows())
@@ -175,7 +175,7 @@ def sweep(
     seed: int = 0,
 ) -> "DataFrame":
     """Run every combination in `grid`, or `draws` random ones, into `run_dir`, and return `compare` of them."""
-    from project import sweeps
+    from project.tools import sweep as sweeps
 
     with _interruptible():
         sweeps.run(compose(config, overrides), sweeps.trials(grid, draws, seed), Path(run_dir))

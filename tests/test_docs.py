@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import project
-from project.config import PACKAGE, ROOT, recipes
+from project.settings.compose import PACKAGE, ROOT, recipes
 
 from tests.helpers import run_process
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import project
-from project.runs import FORMAT
+from project.run.folder import FORMAT
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

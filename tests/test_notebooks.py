@@ -7,7 +7,7 @@ import pytest
 from nbclient import NotebookClient
 
 import project
-from project.config import ROOT
+from project.settings.compose import ROOT
 
 from tests import made_up
 

@@ -10,7 +10,7 @@ from lightning import Callback
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import project
-from project.config import compose, recipes
+from project.settings.compose import compose, recipes
 
 from tests.helpers import assert_same_run, flags, interrupted_in, small
 

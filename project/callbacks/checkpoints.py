@@ -11,7 +11,7 @@ from project.callbacks.losses import Losses
 from project.callbacks.record import Record
 from project.callbacks.steps import StepCallback, Steps, agree, find
 from project.errors import RunError
-from project.files import atomic
+from project.run.files import atomic
 
 __all__: list[str] = []
 

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from project.callbacks.record import Record
 from project.callbacks.steps import StepCallback, Steps
 from project.errors import Interrupted
-from project.terminal import command, print_table, show
+from project.run.terminal import command, print_table, show
 
 __all__: list[str] = []
 

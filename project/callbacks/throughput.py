@@ -9,7 +9,7 @@ from lightning import LightningModule, Trainer
 
 from project.callbacks.losses import RECENT, Losses
 from project.callbacks.steps import StepCallback, Steps, log
-from project.hardware import synchronize
+from project.run.hardware import synchronize
 
 __all__: list[str] = []
 

@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from project.config import Settings, compose, flatten, nest, parse_value
+from project.settings.compose import Settings, compose, flatten, nest, parse_value
 from project.errors import InputError
 
 if TYPE_CHECKING:
-    from project.evaluation import Weights
+    from project.engine.evaluation import Weights
 
 __all__: list[str] = []
 
@@ -86,7 +86,7 @@ def print_config(settings: Settings) -> None:
     import yaml
 
     import_lightning()
-    from project import schema
+    from project.settings import schema
 
     print(yaml.safe_dump(nest(schema.resolve(settings)), sort_keys=False, allow_unicode=True), end="")
 
@@ -97,7 +97,7 @@ def weights_from(args: Any) -> "Weights | None":
         raise InputError("give either a run folder, or --config and --ckpt_path")
     settings = compose(args.config, args.overrides)
     import_lightning()
-    from project.evaluation import Weights
+    from project.engine.evaluation import Weights
 
     weights = Weights.of_run(args.run, args.checkpoint, settings) if args.run else Weights(settings, args.ckpt_path)
     if not args.print_config:

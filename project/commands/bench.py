@@ -5,19 +5,19 @@ import secrets
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-from project import sweeps
+from project.tools import sweep as sweeps
 from project.commands.arguments import Parser, as_path, import_lightning
-from project.config import Settings, compose, flatten, merge, name_of, nest
+from project.settings.compose import Settings, compose, flatten, merge, name_of, nest
 from project.errors import at_least
-from project.files import write_json
-from project.runs import new_path
-from project.terminal import print_table, show
-from project.tracking import Tracker, Wandb
+from project.run.files import write_json
+from project.run.folder import new_path
+from project.run.terminal import print_table, show
+from project.run.tracking import Tracker, Wandb
 
 
 def measure(settings: Settings, steps: int, repeats: int) -> dict[str, Any]:
     import_lightning()
-    from project import measuring
+    from project.tools import bench as measuring
 
     return measuring.measure(settings, steps, repeats)
 
@@ -39,7 +39,7 @@ def main(words: list[str]) -> None:
     at_least(1, repeats=args.repeats, steps=args.steps)
     base, variants = compose(args.config, args.overrides), sweeps.trials(dict(args.grid))
     import_lightning()
-    from project import schema
+    from project.settings import schema
 
     configs = [schema.resolve(merge(base, flatten(variant))) for variant in variants]
     results: list[dict[str, Any]] = []

@@ -1,11 +1,11 @@
 """Set runs side by side: the settings that differ, and the results, best first."""
 
 from project.commands.arguments import Parser, as_path
-from project.comparison import SEED, Comparison
+from project.tools.compare import SEED, Comparison
 from project.errors import InputError
-from project.files import atomic, csv_rows
-from project.runs import read_rows
-from project.terminal import print_table, show
+from project.run.files import atomic, csv_rows
+from project.run.folder import read_rows
+from project.run.terminal import print_table, show
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -34,7 +34,7 @@ def main(words: list[str]) -> None:
         with atomic(args.csv, InputError) as partial:
             csv_rows(partial, [list(rows[0]), *(list(row.values()) for row in rows)])
     if args.plot:
-        from project.plots import curves
+        from project.run.plots import curves
 
         labelled = {show(comparison.name(path)): read_rows(path) for path in comparison.runs}
         figure = curves(labelled, comparison.main_metric)

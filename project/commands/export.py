@@ -1,7 +1,7 @@
 """Write a model that loads without this package, and a JSON file beside it that describes its inputs and outputs."""
 
 from project.commands.arguments import Parser, as_path, import_lightning
-from project.runs import RunFolder
+from project.run.folder import RunFolder
 
 FORMATS = ("pt2", "safetensors", "onnx")
 
@@ -16,6 +16,6 @@ def main(words: list[str]) -> None:
     kind = args.format or (args.output.suffix[1:] if args.output and args.output.suffix[1:] in FORMATS else "pt2")
     output = args.output or args.run / f"model.{kind}"
     import_lightning()
-    from project.exporting import export
+    from project.tools.export import export
 
     print(f"wrote {output} and {export(run, kind, output, args.checkpoint)}")

@@ -1,7 +1,7 @@
 """Train into a new run folder."""
 
 from project.commands.arguments import Parser, import_lightning, print_config
-from project.config import compose, name_of
+from project.settings.compose import compose, name_of
 from project.errors import InputError
 
 
@@ -17,6 +17,6 @@ def main(words: list[str]) -> None:
     if args.print_config:
         return print_config(settings)
     import_lightning()
-    from project.resuming import fit
+    from project.engine.resuming import fit
 
     fit(settings, name_of(args.config), or_resume=args.resume)

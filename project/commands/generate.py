@@ -4,7 +4,7 @@ from typing import Any
 
 from project.commands.arguments import Parser, import_lightning
 from project.errors import InputError
-from project.runs import RunFolder
+from project.run.folder import RunFolder
 
 
 def main(words: list[str]) -> None:
@@ -18,7 +18,7 @@ def main(words: list[str]) -> None:
     args = parser.parse(words)
     run = RunFolder(args.run)
     import_lightning()
-    from project.evaluation import load
+    from project.engine.evaluation import load
 
     task: Any = load(run, args.checkpoint)
     if not hasattr(task, "generate"):

@@ -3,7 +3,7 @@
 import shlex
 
 from project.commands.arguments import Parser, as_path
-from project.scaffold import create
+from project.tools.new import create
 
 
 def main(words: list[str]) -> None:

@@ -12,7 +12,7 @@ def main(words: list[str]) -> None:
     parser.add_argument("--output", type=as_path, metavar="FILE", help="default: predictions.csv or predictions.npz")
     args = parser.parse(words)
     if weights := weights_from(args):
-        from project.prediction import predict
+        from project.tools.predict import predict
 
         output, rows = predict(weights, args.input, args.output)
         print(f"wrote {rows:,} predictions to {output}")

@@ -1,7 +1,7 @@
 """List the recipes, each with the first line of its header."""
 
 from project.commands.arguments import Parser
-from project.config import recipes
+from project.settings.compose import recipes
 
 
 def main(words: list[str]) -> None:

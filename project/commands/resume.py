@@ -1,8 +1,8 @@
 """Go on with a stopped run, in the same folder and the same W&B run."""
 
 from project.commands.arguments import Parser, as_path, import_lightning
-from project.config import compose, flatten
-from project.runs import RunFolder
+from project.settings.compose import compose, flatten
+from project.run.folder import RunFolder
 
 
 def main(words: list[str]) -> None:
@@ -12,6 +12,6 @@ def main(words: list[str]) -> None:
     args = parser.parse(words)
     overrides = compose(args.config, args.overrides, flatten(RunFolder(args.run).config))
     import_lightning()
-    from project.resuming import resume
+    from project.engine.resuming import resume
 
     resume(args.run, overrides)

@@ -1,10 +1,10 @@
 """Train over a grid of settings, or over random draws. The same command again finishes what is left."""
 
-from project import sweeps
+from project.tools import sweep as sweeps
 from project.commands.arguments import Parser, as_path, import_lightning
 from project.commands.compare import print_comparison
-from project.comparison import Comparison
-from project.config import compose
+from project.tools.compare import Comparison
+from project.settings.compose import compose
 from project.errors import RunError
 
 

@@ -1,14 +1,14 @@
 """Evaluate a run as it was configured, and add the metrics to its summary."""
 
 from project.commands.arguments import Parser, weights_from
-from project.terminal import print_table
+from project.run.terminal import print_table
 
 
 def main(words: list[str], command: str = "validate", split: str = "val") -> None:
     parser = Parser(command, __doc__, settings=True)
     parser.add_weights()
     if weights := weights_from(parser.parse(words)):
-        from project.evaluation import evaluate
+        from project.engine.evaluation import evaluate
 
         if metrics := evaluate(weights, split):
             print_table(["", weights.path.name], sorted(metrics.items()))

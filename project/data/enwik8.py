@@ -10,7 +10,7 @@ from project.batch import DataInfo
 from project.data.decoding import BLOCK, read_blocks
 from project.data.storage import download, existing, reading
 from project.data.text import Text
-from project.terminal import notice
+from project.run.terminal import notice
 
 __all__ = ["Enwik8"]
 

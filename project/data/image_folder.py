@@ -13,7 +13,7 @@ from project.data.image_files import decode, images_under
 from project.data.images import ImageData
 from project.data.storage import cached, content_key, digest, existing, reading, visible
 from project.errors import InputError, at_least
-from project.terminal import progress
+from project.run.terminal import progress
 
 __all__ = ["ImageFolder"]
 

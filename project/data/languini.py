@@ -13,7 +13,7 @@ from project.batch import IGNORE, DataInfo
 from project.data.storage import content_key, existing, reading
 from project.data.tape import TokenData, Windows
 from project.errors import InputError, at_least, suggestion
-from project.terminal import notice
+from project.run.terminal import notice
 
 __all__ = ["Languini", "LanguiniTape"]
 

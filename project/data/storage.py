@@ -13,7 +13,7 @@ import numpy as np
 from filelock import FileLock
 
 from project.errors import InputError
-from project.files import writing
+from project.run.files import writing
 
 __all__: list[str] = []
 

@@ -15,7 +15,7 @@ from project.data.decoding import BLOCK, as_utf8, read_blocks
 from project.data.storage import cached, content_key, digest, download, existing, files_under
 from project.data.tape import TokenData
 from project.errors import InputError
-from project.terminal import progress
+from project.run.terminal import progress
 
 __all__ = ["Text", "TinyShakespeare"]
 

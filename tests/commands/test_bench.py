@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from project import measuring
-from project.config import compose, recipes
+from project.tools import bench as measuring
+from project.settings.compose import compose, recipes
 
 from tests.helpers import small, wandb_records
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from project.config import ROOT, recipes
+from project.settings.compose import ROOT, recipes
 
 
 def written(folder):

@@ -2,7 +2,7 @@ import math
 from pathlib import Path
 
 import project
-from project import sweeps
+from project.tools import sweep as sweeps
 
 from tests.helpers import assert_same_run, interrupted_in
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from project import hardware
+from project.run import hardware
 
 
 @pytest.mark.parametrize(

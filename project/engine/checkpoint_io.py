@@ -9,8 +9,8 @@ import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from project.errors import InputError
-from project.files import atomic
-from project.runs import FORMAT
+from project.run.files import atomic
+from project.run.folder import FORMAT
 
 __all__: list[str] = []
 

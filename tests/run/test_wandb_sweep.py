@@ -4,7 +4,7 @@ import yaml
 from wandb.wandb_agent import Agent
 
 import project
-from project.config import ROOT, flatten
+from project.settings.compose import ROOT, flatten
 
 from tests.helpers import flags, small
 

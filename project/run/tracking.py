@@ -6,28 +6,15 @@ import os
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import urlsplit
 
-from project.terminal import notice
+from project.run.terminal import notice
+from project.settings.compose import PACKAGE
+from project.settings.sections import Wandb
 
 __all__: list[str] = []
-
-
-@dataclass
-class Wandb:
-    """The `wandb` section of a config."""
-
-    mode: Literal["auto", "online", "offline", "disabled"] = "auto"
-    project: str | None = None
-    entity: str | None = None
-    name: str | None = None
-    group: str | None = None
-    tags: list[str] | None = None
-    notes: str | None = None
-    log_model: bool = False
 
 
 def has_credentials() -> bool:
@@ -73,7 +60,7 @@ class Tracker:
             dir=self.folder,
             id=run_id,
             resume="allow" if self.mode == "online" else None,
-            project=options.project or os.environ.get("WANDB_PROJECT") or __package__,
+            project=options.project or os.environ.get("WANDB_PROJECT") or PACKAGE.name,
             entity=options.entity,
             name=options.name or self.folder.name,
             group=options.group,

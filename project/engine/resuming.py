@@ -5,12 +5,13 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from project import runs, schema
-from project.checkpoint_io import read_checkpoint
-from project.config import Settings, flatten, merge
+from project.settings import schema
+from project.run import folder as runs
+from project.engine.checkpoint_io import read_checkpoint
+from project.settings.compose import Settings, flatten, merge
 from project.errors import InputError
-from project.experiment import Experiment, for_training
-from project.trainer import with_launcher
+from project.engine.experiment import Experiment, for_training
+from project.engine.trainer import with_launcher
 
 __all__: list[str] = []
 

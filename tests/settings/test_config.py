@@ -6,7 +6,7 @@ import torch
 import yaml
 
 import project
-from project.config import compose
+from project.settings.compose import compose
 
 from tests.helpers import CLI, assert_same_run, checkpoint, run_process
 

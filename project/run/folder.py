@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import yaml
 from filelock import FileLock, Timeout
 
-from project.config import Source, read_yaml
+from project.settings.compose import Source, read_yaml
 from project.errors import InputError
-from project.files import atomic, csv_rows, writing
+from project.run.files import atomic, csv_rows, writing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -98,7 +98,7 @@ class RunFolder:
 
     def plot(self) -> "Figure":
         """The loss and the main metric against steps."""
-        from project.plots import curves
+        from project.run.plots import curves
 
         return curves({"": read_rows(self.path)}, self.summary["main_metric"])
 

@@ -9,17 +9,18 @@ from typing import Any
 import torch
 from lightning import Callback, Trainer, seed_everything
 
-from project import runs, schema
+from project.settings import schema
+from project.run import folder as runs
 from project.batch import DataInfo
 from project.callbacks.record import Record
-from project.config import Settings, nest
+from project.settings.compose import Settings, nest
 from project.data.base import DataModule
 from project.errors import InputError, at_least, blamed_on
 from project.optim import parameter_groups
-from project.provenance import global_batch_size
+from project.run.provenance import global_batch_size
 from project.tasks.base import Task
-from project.terminal import command
-from project.trainer import check_flags, make_trainer, with_launcher
+from project.run.terminal import command
+from project.engine.trainer import check_flags, make_trainer, with_launcher
 
 __all__: list[str] = []
 

@@ -4,7 +4,7 @@ import pytest
 import wandb
 
 import project
-from project.tracking import has_credentials
+from project.run.tracking import has_credentials
 
 from tests.helpers import interrupted_in, rows, wandb_records
 

@@ -11,9 +11,9 @@ import torch
 from safetensors.torch import save_model
 
 from project.errors import InputError
-from project.evaluation import load
-from project.files import atomic, write_json
-from project.runs import RunFolder
+from project.engine.evaluation import load
+from project.run.files import atomic, write_json
+from project.run.folder import RunFolder
 from project.tasks.base import Task
 
 __all__: list[str] = []

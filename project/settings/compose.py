@@ -21,7 +21,7 @@ __all__: list[str] = []
 Settings = dict[str, Any]
 Source = str | os.PathLike[str]
 
-PACKAGE = Path(__file__).resolve().parent
+PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the checkout's other files inside the package.
 ROOT = PACKAGE / "_template" if (PACKAGE / "_template").is_dir() else PACKAGE.parent
 

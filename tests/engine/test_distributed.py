@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import project
-from project.config import compose, recipes
+from project.settings.compose import compose, recipes
 
 from tests.helpers import CLI, assert_same_run, checkpoint, flags, rows, run_process, serving, small
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import project
-from project import runs
+from project.run import folder as runs
 
 from tests.helpers import assert_same_run, checkpoint, crashing_in, interrupted_in, rows
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from project.config import PACKAGE, ROOT, recipes
+from project.settings.compose import PACKAGE, ROOT, recipes
 from project.errors import InputError, suggestion
-from project.files import writing
+from project.run.files import writing
 
 __all__: list[str] = []
 

@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
-from project import hardware
-from project.config import PACKAGE, flatten
-from project.runs import FORMAT, RunFolder
+from project.run import hardware
+from project.settings.compose import PACKAGE, flatten
+from project.run.folder import FORMAT, RunFolder
 
 __all__: list[str] = []
 

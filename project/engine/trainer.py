@@ -21,8 +21,8 @@ from project.callbacks.record import Record
 from project.callbacks.signals import Signals
 from project.callbacks.steps import Steps
 from project.callbacks.throughput import Throughput
-from project.checkpoint_io import AtomicCheckpointIO
-from project.config import Settings
+from project.engine.checkpoint_io import AtomicCheckpointIO
+from project.settings.compose import Settings
 from project.errors import InputError, blamed_on
 
 __all__: list[str] = []

@@ -1,0 +1,1 @@
+"""YAML and overrides: composed once, and checked once against the classes' signatures."""

@@ -1,0 +1,1 @@
+"""What is done with runs: predict, export, sweep, compare, bench and new."""
