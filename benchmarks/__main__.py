@@ -7,8 +7,8 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from project.run import hardware
 from project.errors import InputError
+from project.run import hardware
 
 from benchmarks.timing import measure
 

@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from project.settings.compose import recipes
 from project.run.folder import holds_run
+from project.settings.compose import recipes
 
 from benchmarks.timing import row, timed
 from tests import made_up

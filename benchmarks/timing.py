@@ -12,9 +12,9 @@ from time import perf_counter
 from typing import Any
 
 from project.callbacks.steps import StepCallback
-from project.settings.compose import compose
 from project.engine.experiment import for_training
 from project.run.hardware import synchronize
+from project.settings.compose import compose
 
 Times = dict[str, list[float]]
 UNITS = {"s": 1, "ms": 1e3, "µs": 1e6, "MiB": 2**-20, "": 1}

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from project.settings.compose import Settings, Source, compose, flatten, merge, name_of
 from project.errors import InputError, RunError
 from project.run.folder import RunFolder
+from project.settings.compose import Settings, Source, compose, flatten, merge, name_of
 
 if TYPE_CHECKING:
     from lightning import Trainer

@@ -30,6 +30,7 @@ class DataInfo:
     tokens: bool = False  # inputs are token ids
     byte_level: bool = False  # a token is one byte
     vocabulary: list[int] | None = None  # the byte of each token, where known
+    preprocessing: dict[str, Any] = field(default_factory=dict)  # anything else that new inputs must go through
 
 
 @dataclass

@@ -15,9 +15,9 @@ from torch.optim.lr_scheduler import LRScheduler
 from project.callbacks.checkpoints import Checkpoints
 from project.callbacks.losses import Losses
 from project.callbacks.steps import StepCallback, find
-from project.settings.compose import Settings
-from project.errors import InputError, Interrupted
 from project.engine.experiment import for_training
+from project.errors import InputError, Interrupted
+from project.settings.compose import Settings
 
 __all__ = ["Stats"]
 

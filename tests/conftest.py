@@ -8,10 +8,10 @@ import torch
 import yaml
 from matplotlib.figure import Figure
 
-from project.settings import schema
 from project.cli import main
-from project.settings.compose import nest
 from project.run.folder import RunFolder
+from project.settings import schema
+from project.settings.compose import nest
 
 from tests import made_up
 from tests.toy import TOY

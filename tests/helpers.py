@@ -13,8 +13,8 @@ from unittest import mock
 import pytest
 import torch
 
-from project.settings.compose import compose
 from project.run.folder import read_rows
+from project.settings.compose import compose
 from project.tasks.base import Task
 
 CLI = [sys.executable, "-m", "project.cli"]

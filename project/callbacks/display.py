@@ -38,6 +38,8 @@ class Display(StepCallback):
         print(f"run    {self.folder}")
         print(f"model  {type(task).__name__}, {type(task.network).__name__}, {parameters:,} parameters")
         print(f"data   {task.unit}: {sizes}")
+        for note in trainer.datamodule.notes:  # type: ignore[attr-defined]
+            print(f"       {show(note)}")
         print(
             f"train  {self.steps.total:,} steps{start}, {trainer.world_size} x {task.device.type}, {trainer.precision}",
             flush=True,

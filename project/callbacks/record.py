@@ -11,10 +11,10 @@ from filelock import BaseFileLock
 from lightning import LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
 
-from project.run import folder as runs
 from project.callbacks.steps import StepCallback
 from project.callbacks.throughput import Throughput
 from project.errors import InputError, Interrupted, RunError
+from project.run import folder as runs
 from project.run.files import atomic, write_json
 from project.run.provenance import provenance
 from project.run.tracking import Tracker, Wandb

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from project.settings.compose import Settings, compose, flatten, nest, parse_value
 from project.errors import InputError
+from project.settings.compose import Settings, compose, flatten, nest, parse_value
 
 if TYPE_CHECKING:
     from project.engine.evaluation import Weights

@@ -5,14 +5,14 @@ import secrets
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-from project.tools import sweep as sweeps
 from project.commands.arguments import Parser, as_path, import_lightning
-from project.settings.compose import Settings, compose, flatten, merge, name_of, nest
 from project.errors import at_least
 from project.run.files import write_json
 from project.run.folder import new_path
 from project.run.terminal import print_table, show
 from project.run.tracking import Tracker, Wandb
+from project.settings.compose import Settings, compose, flatten, merge, name_of, nest
+from project.tools import sweep as sweeps
 
 
 def measure(settings: Settings, steps: int, repeats: int) -> dict[str, Any]:

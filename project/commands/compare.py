@@ -1,11 +1,11 @@
 """Set runs side by side: the settings that differ, and the results, best first."""
 
 from project.commands.arguments import Parser, as_path
-from project.tools.compare import SEED, Comparison
 from project.errors import InputError
 from project.run.files import atomic, csv_rows
 from project.run.folder import read_rows
 from project.run.terminal import print_table, show
+from project.tools.compare import SEED, Comparison
 
 
 def print_comparison(comparison: Comparison) -> None:

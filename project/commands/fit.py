@@ -1,8 +1,8 @@
 """Train into a new run folder."""
 
 from project.commands.arguments import Parser, import_lightning, print_config
-from project.settings.compose import compose, name_of
 from project.errors import InputError
+from project.settings.compose import compose, name_of
 
 
 def main(words: list[str]) -> None:

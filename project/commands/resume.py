@@ -1,8 +1,8 @@
 """Go on with a stopped run, in the same folder and the same W&B run."""
 
 from project.commands.arguments import Parser, as_path, import_lightning
-from project.settings.compose import compose, flatten
 from project.run.folder import RunFolder
+from project.settings.compose import compose, flatten
 
 
 def main(words: list[str]) -> None:

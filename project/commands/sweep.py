@@ -1,11 +1,11 @@
 """Train over a grid of settings, or over random draws. The same command again finishes what is left."""
 
-from project.tools import sweep as sweeps
 from project.commands.arguments import Parser, as_path, import_lightning
 from project.commands.compare import print_comparison
-from project.tools.compare import Comparison
-from project.settings.compose import compose
 from project.errors import RunError
+from project.settings.compose import compose
+from project.tools import sweep as sweeps
+from project.tools.compare import Comparison
 
 
 def main(words: list[str]) -> None:

@@ -46,6 +46,8 @@ class DataModule(LightningDataModule):
         self.path: str | None = None  # where the data was found
         self.seed = 0  # the run's
         self.home = Path(os.environ.get("PROJECT_DATA_DIR") or "data").expanduser().absolute()  # downloads and caches
+        self.inherited: DataInfo | None = None  # of the weights in use, whose preprocessing `load` must keep
+        self.notes: list[str] = []  # what `load` wants the user to know; a fit prints them
         self._loaders: list[Loader] = []
 
     def load(self) -> tuple[DataInfo, dict[str, Any]]:

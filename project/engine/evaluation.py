@@ -6,17 +6,17 @@ from typing import Any
 
 import torch
 
-from project.settings import schema
-from project.run import folder as runs
 from project.batch import DataInfo
 from project.engine.checkpoint_io import read_checkpoint
-from project.settings.compose import Settings, flatten, merge
-from project.errors import InputError, blamed_on
 from project.engine.experiment import Experiment, build
+from project.errors import InputError, blamed_on
+from project.run import folder as runs
 from project.run.files import write_json
-from project.tasks.base import Task
 from project.run.terminal import notice
 from project.run.tracking import Tracker, Wandb
+from project.settings import schema
+from project.settings.compose import Settings, flatten, merge
+from project.tasks.base import Task
 
 __all__: list[str] = []
 

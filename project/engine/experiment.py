@@ -9,18 +9,18 @@ from typing import Any
 import torch
 from lightning import Callback, Trainer, seed_everything
 
-from project.settings import schema
-from project.run import folder as runs
 from project.batch import DataInfo
 from project.callbacks.record import Record
-from project.settings.compose import Settings, nest
 from project.data.base import DataModule
+from project.engine.trainer import check_flags, make_trainer, with_launcher
 from project.errors import InputError, at_least, blamed_on
 from project.optim import parameter_groups
+from project.run import folder as runs
 from project.run.provenance import global_batch_size
-from project.tasks.base import Task
 from project.run.terminal import command
-from project.engine.trainer import check_flags, make_trainer, with_launcher
+from project.settings import schema
+from project.settings.compose import Settings, nest
+from project.tasks.base import Task
 
 __all__: list[str] = []
 
@@ -76,7 +76,7 @@ def build(
     trainer, record = make_trainer(vars(parts.trainer), config, folder, run is not None, callbacks)
 
     data = parts.data
-    data.seed = seed
+    data.seed, data.inherited = seed, info
     if run and not os.environ.get("PROJECT_DATA_DIR") and os.path.isdir(run.metadata["data_dir"]):
         data.home = Path(run.metadata["data_dir"])  # the run's caches, whatever the working directory is now
     if info is None:

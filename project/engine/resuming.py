@@ -5,13 +5,13 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from project.settings import schema
-from project.run import folder as runs
 from project.engine.checkpoint_io import read_checkpoint
-from project.settings.compose import Settings, flatten, merge
-from project.errors import InputError
 from project.engine.experiment import Experiment, for_training
 from project.engine.trainer import with_launcher
+from project.errors import InputError
+from project.run import folder as runs
+from project.settings import schema
+from project.settings.compose import Settings, flatten, merge
 
 __all__: list[str] = []
 

@@ -22,8 +22,8 @@ from project.callbacks.signals import Signals
 from project.callbacks.steps import Steps
 from project.callbacks.throughput import Throughput
 from project.engine.checkpoint_io import AtomicCheckpointIO
-from project.settings.compose import Settings
 from project.errors import InputError, blamed_on
+from project.settings.compose import Settings
 
 __all__: list[str] = []
 

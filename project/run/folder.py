@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import yaml
 from filelock import FileLock, Timeout
 
-from project.settings.compose import Source, read_yaml
 from project.errors import InputError
 from project.run.files import atomic, csv_rows, writing
+from project.settings.compose import Source, read_yaml
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,8 +11,8 @@ from importlib.metadata import version
 from typing import Any
 
 from project.run import hardware
-from project.settings.compose import PACKAGE, flatten
 from project.run.folder import FORMAT, RunFolder
+from project.settings.compose import PACKAGE, flatten
 
 __all__: list[str] = []
 

@@ -11,11 +11,11 @@ from jsonargparse import ArgumentError, ArgumentParser, Namespace
 from lightning import Trainer
 
 from project.batch import DataInfo
-from project.settings.compose import Settings, flatten, nest
 from project.data.base import DataModule
 from project.errors import InputError, at_least, blamed_on, suggestion
-from project.tasks.base import Task
+from project.settings.compose import Settings, flatten, nest
 from project.settings.sections import Wandb
+from project.tasks.base import Task
 
 __all__: list[str] = []
 

@@ -12,12 +12,12 @@ from typing import Any
 import torch
 from lightning import Trainer
 
-from project.run import hardware
 from project.callbacks.steps import StepCallback, find
 from project.callbacks.throughput import Throughput
-from project.settings.compose import Settings
-from project.errors import InputError
 from project.engine.experiment import Experiment, for_training
+from project.errors import InputError
+from project.run import hardware
+from project.settings.compose import Settings
 
 __all__: list[str] = []
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from project.settings.compose import Source, flatten
 from project.errors import InputError
 from project.run.folder import RunFolder, holds_run
 from project.run.terminal import notice
+from project.settings.compose import Source, flatten
 
 __all__: list[str] = []
 

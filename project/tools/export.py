@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from safetensors.torch import save_model
 
-from project.errors import InputError
 from project.engine.evaluation import load
+from project.errors import InputError
 from project.run.files import atomic, write_json
 from project.run.folder import RunFolder
 from project.tasks.base import Task

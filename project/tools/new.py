@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from project.settings.compose import PACKAGE, ROOT, recipes
 from project.errors import InputError, suggestion
 from project.run.files import writing
+from project.settings.compose import PACKAGE, ROOT, recipes
 
 __all__: list[str] = []
 

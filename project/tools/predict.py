@@ -17,8 +17,8 @@ from project.batch import Batch, DataInfo
 from project.data.image_files import decode, images_under
 from project.data.npz import numbers
 from project.data.storage import existing, reading
-from project.errors import InputError
 from project.engine.evaluation import Weights
+from project.errors import InputError
 from project.run.files import atomic, csv_rows
 
 __all__: list[str] = []

@@ -14,10 +14,10 @@ from typing import Any
 
 import yaml
 
-from project.settings.compose import Settings, flatten, merge, nest, parse_value
 from project.errors import InputError, Interrupted, at_least
 from project.run.files import writing
 from project.run.folder import RunFolder, holds_run
+from project.settings.compose import Settings, flatten, merge, nest, parse_value
 
 __all__: list[str] = []
 
@@ -73,8 +73,7 @@ def folder_name(trial: Settings) -> str:
 
 def check(settings: Settings, folder: Path) -> Settings | None:
     """Build the trial without running it. Returns its whole config, or None if it has finished."""
-    from project.engine import experiment
-    from project.engine import resuming
+    from project.engine import experiment, resuming
     from project.settings import schema
 
     built = flatten(experiment.for_training(settings).record.config)

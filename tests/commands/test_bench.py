@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from project.tools import bench as measuring
 from project.settings.compose import compose, recipes
+from project.tools import bench as measuring
 
 from tests.helpers import small, wandb_records
 

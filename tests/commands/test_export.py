@@ -24,7 +24,9 @@ for name in sys.argv[1:]:
 
 def test_every_network_gives_the_same_outputs_without_this_package(files, cli):
     expected = {}
-    for recipe in {project.settings.compose.compose(recipe)["model.network"]: recipe for recipe in reversed(recipes())}.values():
+    for recipe in {
+        project.settings.compose.compose(recipe)["model.network"]: recipe for recipe in reversed(recipes())
+    }.values():
         cli("fit", "--config", recipe, *flags(small(recipe, files, run_dir=recipe)), "--model.average.decay", 0.9)
         run = project.Run(recipe)
         for kind in ("pt2", "onnx", "safetensors"):
