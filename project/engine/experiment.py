@@ -62,6 +62,9 @@ def build(
         info: The stored description of the data, with which the data itself is not opened.
     """
     settings = schema.resolve(with_launcher(settings))
+    for section in ("model", "data"):
+        if settings[section] is None:
+            raise InputError(f"the config has no `{section}` section; give a recipe first, and overlays after it")
     check_flags(settings)
     at_least(1, **{"trainer.check_val_every_n_epoch": settings["trainer.check_val_every_n_epoch"]})
     if (seed := settings["seed_everything"]) >= 2**32:

@@ -30,7 +30,6 @@ __all__: list[str] = []
 # Flags that cannot keep their meaning here: the values that may stay, and the reason.
 REFUSED: dict[str, tuple[tuple[Any, ...], str]] = {
     "val_check_interval": ((None,), "it counts micro-batches; use validate_every, which counts optimizer steps"),
-    "use_distributed_sampler": ((False,), "the loader shards the data itself, without counting a sample twice"),
     "enable_checkpointing": ((None, True), "a run always ends with a checkpoint; see checkpoint_every"),
     "fast_dev_run": ((False, 0), "it would leave no run folder; add `--config debug` for a quick run"),
     "barebones": ((False,), "it turns off the logging and checkpoints that a run folder is made of"),

@@ -103,7 +103,7 @@ def merge(base: Settings, changes: Settings) -> Settings:
             value = [*(merged.get(key) or []), *(value if isinstance(value, list) else [value])]
         if key in merged and merged[key] != value or value is None:
             merged = {old: kept for old, kept in merged.items() if not old.startswith(f"{key}.")}
-        if key == "data.path" and value is not None:
+        if key in ("data.path", "init_from") and value is not None:
             value = os.path.abspath(os.path.expanduser(str(value)))
         merged[key] = value
     return merged
