@@ -45,6 +45,7 @@ class DataModule(LightningDataModule):
         self.prefetch_factor, self.pin_memory, self.on_device = prefetch_factor, pin_memory, on_device
         self.path: str | None = None  # where the data was found
         self.seed = 0  # the run's
+        self.settings: dict[str, Any] = {}  # the run's, by dotted key
         self.home = Path(os.environ.get("PROJECT_DATA_DIR") or "data").expanduser().absolute()  # downloads and caches
         self.inherited: DataInfo | None = None  # of the weights in use, whose preprocessing `load` must keep
         self.notes: list[str] = []  # what `load` wants the user to know; a fit prints them
@@ -60,7 +61,15 @@ class DataModule(LightningDataModule):
 
     @cached_property
     def _loaded(self) -> tuple[DataInfo, dict[str, Any]]:
-        return self.load()
+        info, splits = self.load()
+        if self.inherited:
+            info.architecture = self.inherited.architecture
+        return info, splits
+
+    @property
+    def pretrained(self) -> str | None:
+        """The published model that the network starts from, whose tokenizer or image size the data then takes."""
+        return self.settings.get("model.network.pretrained")
 
     @property
     def info(self) -> DataInfo:

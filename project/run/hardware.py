@@ -60,6 +60,16 @@ def describe() -> dict[str, Any]:
     return found
 
 
+def fastest_precision(device_type: str) -> str:
+    """The fastest precision that the hardware has instructions for. Emulated bf16 is several times slower than fp32."""
+    if device_type == "cuda":
+        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    if device_type == "mps":
+        return "bf16-mixed"
+    capabilities = torch.cpu.get_capabilities()
+    return "bf16-mixed" if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else "32-true"
+
+
 def synchronize(device: torch.device) -> None:
     """Wait for the work that is queued on a CUDA or MPS device."""
     if device.type != "cpu":

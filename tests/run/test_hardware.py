@@ -30,3 +30,12 @@ def test_a_probe_that_fails_is_left_out(monkeypatch):
     monkeypatch.setattr(hardware, "system_profiler", lambda kind: 1 / 0)
     found = hardware.describe()
     assert found["memory_gb"] > 0 and "gpu" not in found
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "precision"),
+    [({"avx512_f": True, "avx512_bf16": False}, "32-true"), ({"avx512_bf16": True}, "bf16-mixed"), ({}, "32-true")],
+)
+def test_a_cpu_gets_bf16_only_if_it_has_the_instructions(capabilities, precision, monkeypatch):
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: capabilities)
+    assert hardware.fastest_precision("cpu") == precision
