@@ -31,6 +31,7 @@ class DataInfo:
     byte_level: bool = False  # a token is one byte
     vocabulary: list[int] | None = None  # the byte of each token, where known
     preprocessing: dict[str, Any] = field(default_factory=dict)  # anything else that new inputs must go through
+    class_counts: list[int] | None = None  # training samples of each class, where known
     architecture: dict[str, Any] = field(default_factory=dict)  # what a published network needs to be built again
 
 

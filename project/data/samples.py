@@ -48,6 +48,10 @@ class Arrays(MapsByName):
         )
         return usual_type(x), y.long() if y.dtype in (torch.uint8, torch.int16, torch.int32) else usual_type(y)
 
+    def targets(self) -> np.ndarray:
+        y = np.asarray(self.y.cpu() if isinstance(self.y, Tensor) else self.y)
+        return y if self.subset is None else y[self.subset.numpy()]
+
     def to(self, device: torch.device) -> "Arrays":
         try:
             return Arrays(*(part.to(device) for part in self.gather(torch.arange(len(self)))))
@@ -124,9 +128,10 @@ def describe(
     fingerprint = fingerprint or digest([(arrays.x, arrays.y, arrays.subset) for arrays in splits.values()])
     x, y = splits["train"].gather(torch.tensor([0]))
     sizes = {name: len(arrays) for name, arrays in splits.items()}
-    return DataInfo(
-        x.size(1), len(classes) if classes else y.numel(), list(x.shape[1:]), fingerprint, sizes, classes
-    ), splits
+    info = DataInfo(x.size(1), len(classes) if classes else y.numel(), list(x.shape[1:]), fingerprint, sizes, classes)
+    if classes and y.ndim == 1 and not y.is_floating_point():
+        info.class_counts = np.bincount(splits["train"].targets().clip(min=0), minlength=len(classes)).tolist()
+    return info, splits
 
 
 def hold_out(groups: np.ndarray, fractions: dict[str, float], seed: int) -> dict[str, np.ndarray]:

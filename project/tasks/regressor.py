@@ -2,18 +2,25 @@
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torchmetrics import Metric
 
 from project.batch import DataInfo
 from project.errors import InputError
 from project.tasks.base import Task
+from project.tasks.metrics import R2, MeanError, defined
 
 __all__ = ["Regressor"]
 
 
 class Regressor(Task):
-    """Mean squared error."""
+    """Mean squared error. In training, an ensemble may give (members, rows, outputs), and each member learns on its own.
+
+    Data that standardises its targets puts their `mean` and `std` in `info.preprocessing["target"]`. Only the loss is
+    then on that scale: outputs, predictions and the other metrics are in the target's own unit.
+    """
 
     def __init__(self, info: DataInfo, **kwargs: Any) -> None:
         if info.classes:
@@ -21,4 +28,34 @@ class Regressor(Task):
         super().__init__(info, **kwargs)
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
+        if output.ndim == 3 and output[0].numel() == y.numel():
+            y = y.expand(len(output), *y.shape)
         return F.mse_loss(output.reshape(y.shape), y)  # (N, 1) against (N,) would broadcast to (N, N)
+
+    def in_own_unit(self, values: Tensor) -> Tensor:
+        scale = self.info.preprocessing.get("target", {})
+        return values.float() * scale["std"] + scale["mean"] if "std" in scale else values
+
+    def prediction(self, output: Tensor) -> Tensor:
+        return self.in_own_unit(output)
+
+    def forward(self, x: Any) -> Any:
+        return self.in_own_unit(super().forward(x))
+
+    def pair(self, output: Any, y: Any) -> tuple[Tensor, Tensor]:
+        """What the metrics compare. A subclass that predicts something else, such as a mean and a variance, has none."""
+        predicted, outputs = self.prediction(output), self.info.outputs
+        if (
+            isinstance(predicted, Tensor)
+            and isinstance(y, Tensor)
+            and predicted.numel() == y.numel() == len(y) * outputs
+        ):
+            return predicted.reshape(-1, outputs), self.in_own_unit(y).reshape(-1, outputs)
+        return torch.empty(2, 0, outputs, device=self.device).unbind()  # type: ignore[return-value]
+
+    def metrics(self) -> dict[str, Metric]:
+        shared = self.info.outputs, self.pair, self.device
+        return {"rmse": MeanError(2, *shared), "mae": MeanError(1, *shared), "r2": R2(*shared)}
+
+    def results(self, values: dict[str, Tensor]) -> dict[str, Any]:
+        return defined(values, "rmse", "mae", "r2")
