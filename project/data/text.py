@@ -1,4 +1,4 @@
-"""Byte-level text. It is prepared once into a file of dense token ids, which is then mapped into memory."""
+"""Text, as bytes or subwords. It is prepared once into a file of dense token ids, which is then mapped into memory."""
 
 import codecs
 import hashlib
@@ -12,7 +12,9 @@ import numpy as np
 
 from project.batch import DataInfo
 from project.data.decoding import BLOCK, as_utf8, read_blocks
+from project.data.recoding import as_subwords, with_vocabulary
 from project.data.storage import cached, content_key, digest, download, existing, files_under
+from project.data.subwords import tokenizer_for
 from project.data.tape import TokenData
 from project.errors import InputError
 from project.run.terminal import progress
@@ -48,6 +50,7 @@ class Text(TokenData):
         split: The shares of train, val and test, cut in that order.
         encoding: By default UTF-8, or what a byte-order mark says.
         raw: Take the bytes as they are: no decoding, and line ends untouched.
+        tokenizer: A name on the hub, or a folder. By default, that of a pretrained network; else a token is a byte.
     """
 
     def __init__(
@@ -56,6 +59,7 @@ class Text(TokenData):
         split: tuple[float, float, float] = (0.9, 0.05, 0.05),
         encoding: str | None = None,
         raw: bool = False,
+        tokenizer: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -68,6 +72,7 @@ class Text(TokenData):
         except (LookupError, TypeError):
             raise InputError(f"data.encoding {encoding} is unknown; try one such as cp1252 or utf-16-le") from None
         self.path, self.split, self.encoding, self.raw = path, split, encoding, raw
+        self.tokenizer = tokenizer
 
     def locate(self) -> Path:
         return existing(self.path, "a text file, or a folder of them")
@@ -103,6 +108,10 @@ class Text(TokenData):
             count, count, [self.seq_len], digest(about["sha256"], cuts), sizes, tokens=True, byte_level=True
         )
         info.vocabulary = about["vocabulary"]
+        if tokenizer := tokenizer_for(self, self.tokenizer):
+            return as_subwords(self, info, tokens, cuts, tokenizer)
+        if self.inherited and self.inherited.vocabulary:
+            return with_vocabulary(self, info, splits, self.inherited.vocabulary)
         return info, splits
 
 

@@ -2,11 +2,24 @@
 
 from typing import Any
 
+import torch
 from torch import nn
 
 from project.errors import InputError
+from project.hub import fetching, library
+from project.weights import account
 
 __all__ = ["HuggingFace"]
+
+
+def load_published(auto: Any, name: str, **options: Any) -> tuple[Any, set[str], set[str]]:
+    """The model in fp32, however it was saved; the names that got no weights; and the saved names left over."""
+    with fetching(name, "the weights") as source:
+        model, report = auto.from_pretrained(
+            source, dtype=torch.float32, ignore_mismatched_sizes=True, output_loading_info=True, **options
+        )
+    resized = {key for key, *shapes in report["mismatched_keys"]}
+    return model.train(), set(report["missing_keys"]) | resized, set(report["unexpected_keys"])
 
 
 class HuggingFace(nn.Module):
@@ -29,18 +42,15 @@ class HuggingFace(nn.Module):
         pretrained: str | None = None,
     ) -> None:
         super().__init__()
-        try:
-            import transformers
-        except ImportError:
-            raise InputError('this network needs transformers; in the checkout, run: pip install -e ".[hf]"') from None
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
+        transformers = library()
         auto = getattr(transformers, f"AutoModelFor{head}")
+        self.notes: list[str] = []
         # Left open, the problem type is set by the first forward pass, and the second then recompiles.
         problem = "single_label_classification" if outputs > 1 else "regression"
         settings = {"num_labels": outputs, "problem_type": problem} | (settings or {})
         if pretrained:
-            self.model = auto.from_pretrained(pretrained, ignore_mismatched_sizes=True, **settings).train()
+            self.model, fresh, unused = load_published(auto, pretrained, **settings)
+            self.notes = account(self.model, fresh, unused, pretrained)
         else:
             self.model = auto.from_config(transformers.AutoConfig.for_model(model_type, **settings))
         if inputs > getattr(self.model.config, "vocab_size", inputs):

@@ -1,21 +1,21 @@
 """The next token, at every position."""
 
-import codecs
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torchmetrics import Metric
 
 from project.batch import IGNORE, Batch, DataInfo
 from project.errors import InputError, at_least
 from project.tasks.base import Task
 from project.tasks.recurrent import Carry, Recurrent
 from project.tasks.sampling import sample
+from project.tasks.spelling import BytesPerToken, Spelling
 
 __all__ = ["LanguageModel"]
 
@@ -31,6 +31,7 @@ class LanguageModel(Task):
         at_least(0, sample_length=sample_length)
         super().__init__(info, **kwargs)
         self.sample_length = sample_length
+        self.spelling = Spelling(info)
         self.carries_state = isinstance(self.network, Recurrent)
         self._carry = Carry()
         self._eval_carries: dict[nn.Module, Carry] = defaultdict(Carry)
@@ -52,10 +53,17 @@ class LanguageModel(Task):
     def count(self, batch: Batch) -> Tensor:
         return (batch.y != IGNORE).sum()
 
+    def metrics(self) -> dict[str, Metric]:
+        subwords = self.spelling.bytes and not self.info.byte_level
+        return {"bytes_per_token": BytesPerToken(self.spelling.bytes)} if subwords else {}
+
     def results(self, values: dict[str, Tensor]) -> dict[str, Any]:
         results: dict[str, Any] = values | {"perplexity": values["loss"].exp()}
         if self.info.byte_level:
             results["bpb"] = values["loss"] / math.log(2)
+        elif "bytes_per_token" in values:
+            nats_per_byte = values["loss"] / results.pop("bytes_per_token")
+            results |= {"bpb": nats_per_byte / math.log(2), "normalised_perplexity": nats_per_byte.exp()}
         return results
 
     def prediction(self, output: Tensor) -> Tensor:
@@ -64,7 +72,7 @@ class LanguageModel(Task):
     def on_validation_epoch_end(self) -> None:
         super().on_validation_epoch_end()
         sound = self.trainer.callback_metrics["val/loss"].isfinite()
-        if self.info.vocabulary and self.sample_length and sound and self.trainer.is_global_zero:
+        if self.spelling.bytes and self.sample_length and sound and self.trainer.is_global_zero:
             self.tables["val/sample"] = [["text"], ["".join(self.generate(length=self.sample_length, seed=0))]]
 
     def generate(
@@ -75,20 +83,15 @@ class LanguageModel(Task):
         top_k: int | None = None,
         seed: int | None = None,
     ) -> Iterator[str]:
-        """Continue `prompt` by `length` bytes, in pieces of text. Without a prompt, start as after a line break."""
+        """Continue `prompt` by `length` bytes, in whole characters. Without a prompt, start as after a line break."""
         at_least(0, length=length, temperature=temperature, seed=seed)
         at_least(1, top_k=top_k)
-        if not (vocabulary := self.info.vocabulary):
+        if not self.spelling.bytes:
             raise InputError("this run cannot generate text: its data does not say which bytes its tokens stand for")
-        ids = {byte: token for token, byte in enumerate(vocabulary)}
-        for char in prompt:
-            if not ids.keys() >= set(char.encode(errors="surrogateescape")):
-                raise InputError(f"the prompt has {char!r}, which is outside the run's vocabulary; leave it out")
-        tokens = [ids[byte] for byte in prompt.encode(errors="surrogateescape")] or [ids.get(ord("\n"), 0)]
         generator = torch.Generator()
         generator.manual_seed(generator.seed() if seed is None else seed % 2**64)
-        drawn = islice(sample(self.evaluated, tokens, self.info.shape[0], temperature, top_k, generator), length)
-        return codecs.iterdecode((bytes([vocabulary[token]]) for token in drawn), "utf-8", errors="replace")
+        drawn = sample(self.evaluated, self.spelling.tokens(prompt), self.info.shape[0], temperature, top_k, generator)
+        return self.spelling.text(drawn, length)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

@@ -109,7 +109,7 @@ def test_changed_data_is_refused_and_moved_data_is_not(files, refused, cli):
     assert "has changed since the run began" in refused("resume", "run")
     assert "has changed since the run began" in refused("test", "run", "--data.eval_batch_size", 2)
     Path("book.txt").write_text(prose().upper(), encoding="utf-8")
-    assert "vocabulary" in refused("test", "run", "--data.path", "book.txt")
+    assert "differs in its" in refused("test", "run", "--data.path", "book.txt")
     cli("resume", "run", "--data.path", files / "corpus.txt")
     assert_same_run("run", project.fit("text", small("text", files)))
 

@@ -1,0 +1,52 @@
+"""Starting from trained weights: saying what was loaded, and refusing when that is too little."""
+
+from collections.abc import Collection, Iterable
+
+from torch import nn
+
+from project.errors import InputError
+
+__all__: list[str] = []
+
+
+def layer_of(name: str) -> str:
+    return name.rpartition(".")[0] or name
+
+
+def listing(names: Iterable[str], most: int = 4) -> str:
+    layers = list(dict.fromkeys(map(layer_of, names)))
+    return ", ".join(layers[:most]) + (f" and {len(layers) - most} more" if len(layers) > most else "")
+
+
+def head_of(network: nn.Module, outputs: int | None = None) -> list[str]:
+    """The names of the parameters of the last layer; with `outputs`, of the last one that has that size."""
+    parameters = dict(network.named_parameters())
+    sized = [name for name, parameter in parameters.items() if outputs is None or outputs in parameter.shape]
+    return [name for name in parameters if sized and layer_of(name) == layer_of(sized[-1])]
+
+
+def account(network: nn.Module, fresh: Collection[str], unused: Collection[str], source: str) -> list[str]:
+    """Lines for the header of a fit. Half of the network, a new head aside, must have come from `source`.
+
+    Args:
+        fresh: The names in `network` that got no value.
+        unused: The names in `source` that found no place.
+    """
+    sizes = {name: parameter.numel() for name, parameter in network.named_parameters()}
+    new = [name for name in sizes if name in fresh]
+    loaded, total = sum(size for name, size in sizes.items() if name not in fresh), sum(sizes.values())
+    head = set(head_of(network)).intersection(new)
+    body = {name: size for name, size in sizes.items() if name not in head}
+    if not loaded or 2 * loaded < sum(body.values()) or 2 * (len(sizes) - len(new)) < len(body):
+        has = f", and it has {listing(sorted(unused), 2)} to spare" if unused else ""
+        raise InputError(
+            f"{source} fits only {len(sizes) - len(new)} of the network's {len(sizes)} parameter tensors: "
+            f"it has nothing of the right shape for {listing(new, 2)}{has}\n"
+            "use the network that it was trained with; if only the names differ, as by a prefix, rename its keys"
+        )
+    notes = [f"loaded {loaded:,} of {total:,} parameters from {source}"]
+    if fresh:
+        notes.append(f"fresh: {listing([*new, *sorted(fresh)])}")
+    if unused:
+        notes.append(f"not used: {listing(sorted(unused))}")
+    return notes
