@@ -173,10 +173,11 @@ def sweep(
     *,
     draws: int | None = None,
     seed: int = 0,
+    parallel: int = 1,
 ) -> "DataFrame":
     """Run every combination in `grid`, or `draws` random ones, into `run_dir`, and return `compare` of them."""
-    from project.tools import sweep as sweeps
+    from project.tools.sweep import Sweep
 
     with _interruptible():
-        sweeps.run(compose(config, overrides), sweeps.trials(grid, draws, seed), Path(run_dir))
+        Sweep(compose(config, overrides), grid, Path(run_dir), draws, seed, parallel).run()
     return compare(run_dir)

@@ -1,11 +1,17 @@
 """Training curves."""
 
 import io
+import textwrap
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 __all__: list[str] = []
+
+LOSSES = ("train/loss", "train_loss", "val/loss", "val_loss")
+STYLES = ("-", "--", ":", "-.")
+COLORS = 10  # in matplotlib's cycle
 
 
 class Curves(Figure):
@@ -16,24 +22,36 @@ class Curves(Figure):
         return buffer.getvalue()
 
 
-def curves(runs: dict[str, list[dict[str, Any]]], main_metric: str) -> Figure:
-    """Plot each run's rows, by the run's label: the losses, and beside them the main metric if it is another."""
-    panels = {"loss": ["train/loss", "val/loss"]}
-    if main_metric != "val/loss":
-        panels[main_metric] = [main_metric, main_metric.replace("/", "/raw_")]
+def plain(text: str) -> str:
+    """Matplotlib reads what stands between two dollar signs as a formula."""
+    return text.replace("$", r"\$")
+
+
+def curves(runs: dict[str, list[dict[str, Any]]], main_metric: str | None) -> Figure:
+    """Plot each run's rows, by the run's label: the losses, and beside them the main metric if it is another.
+
+    One run has a colour for each metric. Several have a colour each, and those after the tenth are grey.
+    """
+    logged = {key for rows in runs.values() for row in rows for key in row}
+    panels = {"loss": list(LOSSES)}
+    if main_metric and main_metric not in LOSSES:
+        panels[main_metric] = list(dict.fromkeys([main_metric, main_metric.replace("/", "/raw_")]))
     figure = Curves(figsize=(6 * len(panels), 4))
     figure.subplots_adjust(left=0.12 / len(panels), right=0.98, bottom=0.13, top=0.92)
+    colors = {label: f"C{number}" if number < COLORS else "0.8" for number, label in enumerate(runs)}
     for axes, (title, keys) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
-        for number, (label, rows) in enumerate(runs.items()):
-            for kind, key in enumerate(keys):
+        legend = {}
+        for kind, key in enumerate(key for key in keys if key in logged):
+            legend[key] = Line2D([], [], color="black" if len(runs) > 1 else f"C{kind}", linestyle=STYLES[kind])
+            for label, rows in reversed(runs.items()):  # the first on top
                 if points := [(row["step"], row[key]) for row in rows if key in row]:
-                    color = f"C{number if len(runs) > 1 else kind}"
-                    style = ("." if len(points) < 40 else "") + ("--" if kind else "-")
-                    axes.plot(
-                        *zip(*points, strict=True), style, color=color, label=f"{key} {label}".replace("$", r"\$")
-                    )
-        axes.set(title=title, xlabel="step")
+                    color = colors[label] if len(runs) > 1 else f"C{kind}"
+                    style = ("." if len(points) < 40 else "") + STYLES[kind]
+                    axes.plot(*zip(*points, strict=True), style, color=color, label=plain(f"{key} {label}"))
+        if len(runs) > 1 and title == list(panels)[-1]:
+            legend |= {label: Line2D([], [], color=colors[label]) for label in list(runs)[:COLORS]}
+        axes.set(title=plain(title), xlabel="step")
         axes.grid(alpha=0.3)
-        if 0 < len(axes.lines) <= 24:
-            axes.legend(fontsize="small")
+        if legend:
+            axes.legend(legend.values(), [plain(textwrap.fill(name, 70)) for name in legend], fontsize="small")
     return figure

@@ -28,13 +28,15 @@ def show(value: Any) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], width: int = 0, wrapped: str = "") -> None:
+    """Within a `width`, the column that is titled `wrapped` takes the room that the others leave."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, expand=bool(wrapped))
     for title in header:
-        table.add_column(Text(show(title)), overflow="fold")
+        flexible: dict[str, Any] = {"ratio": 1, "width": 12} if wrapped and title == wrapped else {}
+        table.add_column(Text(show(title)), overflow="fold", **flexible)
     for row in rows:
         table.add_row(*(Text(show(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 10_000, force_jupyter=False).print(table)
+    Console(width=width or (None if sys.stdout.isatty() else 10_000), force_jupyter=False).print(table)
 
 
 def notice(message: str) -> None:

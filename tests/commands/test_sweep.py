@@ -1,39 +1,116 @@
-import math
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
+import pytest
+import torch
+
 import project
-from project.tools import sweep as sweeps
+from project.run.folder import read_rows
+from project.tools import processes
+from project.tools.grid import folder_name
 
 from tests.helpers import assert_same_run, interrupted_in
 
-
-def test_draws_are_seeded_within_their_ranges_and_crossed_with_seeds():
-    grid = {"lr": "log(1e-4,1)", "width": "int(1,3)", "betas": "[0.9,0.99],[0.8,0.9]", "seed_everything": "0,1"}
-    trials = sweeps.trials(grid, draws=200)
-    assert trials == sweeps.trials(grid, draws=200) != sweeps.trials(grid, draws=200, seed=1)
-    assert len(trials) == 400 and trials[0] | {"seed_everything": "1"} == trials[1]
-    assert {trial["width"] for trial in trials} == {1, 2, 3} and {trial["betas"][0] for trial in trials} == {0.8, 0.9}
-    assert -2.3 < sum(math.log10(trial["lr"]) for trial in trials) / 400 < -1.7
+SWEEP = ["sweep", "--config", "toy.yaml", "--run_dir", "all"]
+ENDLESS = {"trainer.max_steps": 10**7, "validate_every": 10**7}
 
 
-def test_every_trial_is_checked_before_the_first_starts(refused):
-    for grid in ("data.batch_size=4,0", "data.batch_sise=4", "model.optimizer.lr=log(1,2)", "data.batch_size"):
-        assert (
-            "data.batch_s" in (message := refused("sweep", "--config", "toy.yaml", "--grid", grid, "--run_dir", "all"))
-            or "--draws" in message
-        )
+def until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def training(count):
+    return sum(bool(read_rows(folder)) for folder in Path().glob("all/*")) == count
+
+
+@pytest.mark.parametrize(
+    "words, message",
+    [
+        (["--grid", "data.batch_size=4,0"], "trial data.batch_size=0"),
+        (["--grid", "data.batch_sise=4"], "did you mean data.batch_size"),
+        (["--grid", "data.batch_size"], "KEY=A,B"),
+        (["--grid", "model.optimizer.lr=log(1,2)"], "--draws"),
+        (["--grid", "data.batch_size=4", "--grid", "data.batch_size=8"], "twice"),
+        (["--grid", "data.batch_size=4", "--parallel", 0], "parallel must be at least 1"),
+        (
+            [f"--grid={key}=0,1,2,3,4,5,6,7,8,9" for key in "abcdef"],
+            "1,000,000 trials, and a sweep takes at most 10,000",
+        ),
+        (["--grid", "model.optimizer.lr=log(1,2)", "--draws", 10**12], "at most 10,000"),
+    ],
+)
+def test_every_trial_is_checked_before_the_first_starts(refused, words, message):
+    assert message in refused(*SWEEP, *words)
     assert not Path("all").exists()
 
 
 def test_it_survives_a_failure_resumes_the_stopped_and_skips_the_finished(cli, refused):
-    stopped = Path("all", sweeps.folder_name({"model.optimizer.lr": "0.2"}))
+    stopped = Path("all", folder_name({"model.optimizer.lr": "0.2"}))
     with interrupted_in(3):
         project.fit("toy.yaml", {"model.optimizer.lr": 0.2, "run_dir": stopped, "wandb.group": "all"})
-    words = ["sweep", "--config", "toy.yaml", "--run_dir", "all", "--grid"]
+    words = [*SWEEP, "--parallel", 2, "--grid"]
     assert "1 of 2 trials failed: model.optimizer.lr=1e30" in cli(*words, "model.optimizer.lr=1e30,0.2", status=1)
     assert list(project.compare("all")["status"]) == ["finished", "failed"]
+    assert "not finite" in Path("all", folder_name({"model.optimizer.lr": "1e30"}), "output.log").read_text()
     assert {project.Run(path).config["wandb"]["group"] for path in Path("all").iterdir()} == {"all"}
     assert_same_run(stopped, project.fit("toy.yaml", {"model.optimizer.lr": 0.2}))
     again = cli(*words, "model.optimizer.lr=0.2")
     assert "skipped" in again and "best val/accuracy" in again and len(project.Run(stopped).metadata["resumes"]) == 1
     assert "stored weights" in refused(*words, "model.optimizer.lr=0.2", "--model.network.width", 4)
+
+
+@pytest.mark.parametrize("signum", [signal.SIGHUP, signal.SIGUSR1], ids=lambda signum: signum.name)
+def test_a_signal_to_the_sweep_makes_its_trials_save(signum):
+    def send():
+        until(lambda: training(2))
+        psutil.Process().send_signal(signum)
+
+    before = signal.signal(signum, signal.SIG_DFL)
+    with ThreadPoolExecutor() as thread, pytest.raises(SystemExit) as stop:
+        thread.submit(send)
+        project.sweep("toy.yaml", {"seed_everything": [0, 1, 2]}, "all", ENDLESS, parallel=2)
+    assert signal.signal(signum, before) == signal.SIG_DFL and stop.value.code == 128 + signum
+    assert list(project.compare("all")["status"]) == ["interrupted"] * 2
+    assert all(project.Run(folder).checkpoint("last") for folder in Path("all").iterdir())
+
+
+def test_a_script_that_is_killed_leaves_nothing_running():
+    # The script has no `if __name__ == "__main__"`, and must not need one.
+    call = f"project.sweep('toy.yaml', {{'seed_everything': [0]}}, 'all', {ENDLESS})"
+    Path("script.py").write_text(f"import project\nprint(1, file=open('starts', 'a'))\n{call}")
+    with subprocess.Popen([sys.executable, "script.py"]) as script:
+        try:
+            until(lambda: training(1) or script.poll())
+            family = psutil.Process(script.pid).children(recursive=True)
+        finally:
+            script.kill()
+
+    def ended(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    until(lambda: all(map(ended, family)))
+    assert list(project.compare("all")["status"]) == ["interrupted"] and Path("starts").read_text() == "1\n"
+
+
+@pytest.mark.parametrize(
+    "gpus, visible, slots, expected",
+    [(4, None, 2, ["0,1", "2,3"]), (2, "5,7", 3, ["5", "7", "5"]), (3, None, 2, ["0", "1"]), (0, None, 2, [None] * 2)],
+)
+def test_trials_share_out_the_threads_and_the_gpus(monkeypatch, gpus, visible, slots, expected):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 6)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
+    shares = [processes.share(slot, slots) for slot in range(slots)]
+    assert [share.get("CUDA_VISIBLE_DEVICES") for share in shares] == expected
+    assert sum(int(share["OMP_NUM_THREADS"]) for share in shares) == 6

@@ -1,0 +1,125 @@
+"""From `--grid` lists and ranges to the settings of each trial."""
+
+import hashlib
+import itertools
+import math
+import random
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from project.errors import InputError, at_least
+from project.settings.compose import Settings, parse_value
+
+__all__: list[str] = []
+
+Grid = Mapping[str, Sequence[Any] | str]
+
+SEED, FOLD = "seed_everything", "data.fold"
+REPEATS = (SEED, FOLD)  # trials that differ only in these are samples of one setting
+MAX_TRIALS = 10_000
+
+
+@dataclass
+class Range:
+    kind: str  # uniform, log or int
+    low: Any
+    high: Any
+
+    def draw(self, rng: random.Random) -> float:
+        if self.kind == "int":
+            return rng.randint(self.low, self.high)
+        if self.kind == "log":
+            return self.rounded(math.exp(rng.uniform(math.log(self.low), math.log(self.high))))
+        return self.rounded(rng.uniform(self.low, self.high))
+
+    def rounded(self, value: float) -> float:
+        """Four digits, which are easy to read and to type, without leaving the range."""
+        return value if self.kind == "int" else sorted([self.low, float(f"{value:.4g}"), self.high])[1]
+
+
+def read_range(key: str, text: str) -> Range | None:
+    match = re.fullmatch(r"(uniform|log|int)\((.*)\)", text.strip())
+    if not match:
+        return None
+    kind = match[1]
+    try:
+        low, high = map(int if kind == "int" else float, match[2].split(","))
+        possible = {"uniform": True, "log": min(low, high) > 0, "int": low <= high}[kind]
+        if possible and math.isfinite(high - low):
+            return Range(kind, low, high)
+    except (ValueError, OverflowError):
+        pass
+    raise InputError(f"{key}={text} is no range; write uniform(0,0.5), log(1e-4,1e-2) above zero, or int(1,8)")
+
+
+def read_list(text: str) -> list[Any]:
+    """`a,b,[c,d]` as a list: commas inside brackets do not separate."""
+    parts, depth = [""], 0
+    for char in text:
+        depth += (char in "[{") - (char in "]}")
+        if char == "," and depth <= 0:
+            parts.append("")
+        else:
+            parts[-1] += char
+    return [parse_value(part.strip()) for part in parts if part]
+
+
+def read(grid: Grid) -> dict[str, Range | list[Any]]:
+    """The range, or the list of values, of each key."""
+    space: dict[str, Range | list[Any]] = {}
+    for key, values in grid.items():
+        if key == "run_dir":
+            raise InputError("run_dir cannot be in the grid: each trial gets a folder inside the sweep's own")
+        if isinstance(values, str):
+            space[key] = read_range(key, values) or read_list(values)
+        elif hasattr(values, "__iter__"):
+            space[key] = list(itertools.islice(values, 100 * MAX_TRIALS))
+        if not space.get(key):
+            raise InputError(f"the grid has no list of values for {key}; write --grid {key}=a,b")
+    return space
+
+
+def check_count(count: int) -> None:
+    if count > MAX_TRIALS:
+        raise InputError(
+            f"that makes {count:,} trials, and a sweep takes at most {MAX_TRIALS:,}; "
+            "list fewer values, or try a part of them with --draws N or --search N"
+        )
+
+
+def draw(space: Mapping[str, Range | list[Any]], rng: random.Random) -> Settings:
+    return {key: values.draw(rng) if isinstance(values, Range) else rng.choice(values) for key, values in space.items()}
+
+
+def trials(grid: Grid, draws: int | None = None, seed: int = 0) -> list[Settings]:
+    """Every combination, or `draws` random ones. Seeds and folds are never drawn from: each draw gets all of them."""
+    at_least(1, draws=draws)
+    space = read(grid)
+    drawn = {key: values for key, values in space.items() if draws and key not in REPEATS}
+    crossed = {}
+    for key, values in space.items():
+        if key in drawn:
+            continue
+        if isinstance(values, Range):
+            fix = "give its values" if key in REPEATS else "give its values, or add --draws N or --search N"
+            raise InputError(f"{key} is a range, which a grid cannot list; {fix}")
+        crossed[key] = values
+    check_count((draws or 1) * math.prod(map(len, crossed.values())))
+    rng = random.Random(seed)
+    points = [draw(drawn, rng) for _ in range(draws or 1)]
+    combinations = list(itertools.product(*crossed.values()))
+    found = [point | dict(zip(crossed, values, strict=True)) for point in points for values in combinations]
+    return list({repr(trial): trial for trial in found}.values())
+
+
+def label(trial: Settings) -> str:
+    return " ".join(f"{key}={value}" for key, value in trial.items())
+
+
+def folder_name(trial: Settings) -> str:
+    """Readable, and the same whenever the trial is, so that a grid can be run again or widened."""
+    pairs = sorted((key, str(value)) for key, value in trial.items())
+    readable = "-".join(f"{key.rpartition('.')[2].removesuffix('_everything')}={value}" for key, value in pairs)
+    return f"{re.sub(r'[^A-Za-z0-9=.-]+', '_', readable)[:80]}-{hashlib.sha256(repr(pairs).encode()).hexdigest()[:6]}"
