@@ -13,6 +13,8 @@ from tqdm import tqdm
 
 __all__: list[str] = []
 
+LINE_SECONDS = 5.0  # between two plain lines of progress
+
 
 def command(*words: object) -> str:
     """A command line of this package, quoted for a shell."""
@@ -43,8 +45,19 @@ def notice(message: str) -> None:
     tqdm.write(f"note: {message}", file=sys.stderr)
 
 
-def progress(title: str, total: int, unit: str) -> "tqdm[Any]":
-    """A bar for slow preparation; one plain line when the output is not a terminal."""
+class Lines:
+    """Where a bar goes when there is no terminal: each of its states becomes a plain line."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)
+
+
+def progress(title: str, total: int | None, unit: str, quiet: bool = False) -> "tqdm[Any]":
+    """A bar for slow work, or, without a terminal, a line now and then. A `quiet` one shows only if the work lasts."""
+    options: dict[str, Any] = {"delay": 1 if quiet else 0}
     if not sys.stderr.isatty():
-        print(f"{title} ({total:,} {unit})", file=sys.stderr, flush=True)
-    return tqdm(desc=title, total=total, unit=f" {unit}", unit_scale=True, leave=False, disable=None)
+        options = {"file": Lines(), "ncols": 0, "position": 0, "delay": LINE_SECONDS, "mininterval": LINE_SECONDS}
+        if not quiet:
+            print(title if total is None else f"{title} ({total:,} {unit})", file=sys.stderr, flush=True)
+    return tqdm(desc=title, total=total, unit=f" {unit}", unit_scale=True, leave=False, **options)
