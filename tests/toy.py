@@ -7,8 +7,8 @@ import torch
 from lightning import Callback
 from torch import nn
 
+from project.data.downloads import download
 from project.data.samples import Arrays, SampleData, describe
-from project.data.storage import download
 
 # 50 samples in global batches of 16: an epoch is four steps, the last of two samples.
 TOY = {

@@ -1,29 +1,42 @@
 """Reading a text file as clean UTF-8, a block at a time."""
 
+import bz2
 import codecs
+import gzip
 import io
+import lzma
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
-from project.data.storage import reading
+from project.data.limits import check_expansion
+from project.data.storage import BLOCK, reading
 from project.errors import InputError
 
 __all__: list[str] = []
 
-BLOCK = 1 << 22
+COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+NOT_TEXT = {".zip", ".tar", ".tgz", ".7z", ".rar", ".zst", ".pdf", ".doc", ".docx", ".epub", ".parquet", ".npy", ".npz"}
 # UTF-32 comes first, as its little-endian mark begins with that of UTF-16.
 MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 
 
-def read_blocks(file: Path) -> Iterator[bytes]:
-    with reading(file), file.open("rb") as stream:
+def read_blocks(file: Path, decompress: bool = False) -> Iterator[bytes]:
+    opener = COMPRESSED.get(file.suffix.lower(), open) if decompress else open
+    size = 0
+    with reading(file), opener(file, "rb") as stream:
         while block := stream.read(BLOCK):
+            size += len(block)
+            if opener is not open:
+                check_expansion(file, size)
             yield block
 
 
 def as_utf8(blocks: Iterable[bytes], file: Path, encoding: str | None) -> Iterator[bytes]:
     """Drop the byte-order mark, make every line end `\\n`, and drop a character that the file's end cuts off."""
     ways_out = "give its encoding, such as --data.encoding cp1252, or use --data.raw true for the bytes as they are"
+    if kinds := NOT_TEXT.intersection(suffix.lower() for suffix in file.suffixes):
+        ways_out = f"it is a {min(kinds)} file; unpack it, or save what it holds as plain text"
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     decoder, done = None, 0
     for block in blocks:

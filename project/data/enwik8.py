@@ -8,7 +8,9 @@ from typing import Any
 
 from project.batch import DataInfo
 from project.data.decoding import BLOCK, read_blocks
-from project.data.storage import download, existing, reading
+from project.data.downloads import download
+from project.data.limits import check_expansion
+from project.data.storage import existing, reading
 from project.data.text import Text
 from project.run.terminal import notice
 
@@ -51,6 +53,7 @@ class Enwik8(Text):
             zipfile.ZipFile(file) as archive,
             archive.open("enwik8") as stream,
         ):
+            check_expansion(file, archive.getinfo("enwik8").file_size)
             while block := stream.read(BLOCK):
                 yield block
 

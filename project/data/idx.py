@@ -1,14 +1,18 @@
 """Images in the IDX format: Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017), MNIST and their kin."""
 
 import gzip
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from project.batch import DataInfo
+from project.data.downloads import download
 from project.data.images import ImageData
-from project.data.storage import digest, download, existing, reading
+from project.data.labels import number_labels
+from project.data.limits import fits_memory
+from project.data.storage import digest, existing, reading
 from project.errors import InputError
 
 __all__ = ["IDX", "FashionMNIST"]
@@ -29,14 +33,17 @@ def find(folder: Path, name: str) -> Path | None:
 def read_idx(folder: Path, name: str) -> np.ndarray:
     if not (file := find(folder, name)):
         raise InputError(f"{folder} has no {name} or {name}.gz; give --data.path the folder of the four IDX files")
-    with reading(file, "IDX"):
-        content = file.read_bytes()
-        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-        dimensions = 3 if "images" in name else 1
-        magic, *shape = np.frombuffer(content, ">u4", count=1 + dimensions)
+    dimensions = 3 if "images" in name else 1
+    with reading(file, "IDX"), file.open("rb") as plain:
+        # Not by its name: a browser may unpack a download and leave it called .gz.
+        stream = gzip.open(plain) if plain.peek(2).startswith(b"\x1f\x8b") else plain  # noqa: SIM115
+        magic, *shape = np.frombuffer(stream.read(4 + 4 * dimensions), ">u4", count=1 + dimensions).tolist()
         if magic != 0x800 + dimensions:
             raise ValueError(f"its magic number is {magic:#x}, not {0x800 + dimensions:#x}")
-        return np.frombuffer(content, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
+        if not math.prod(shape):
+            raise ValueError("it is empty")
+        fits_memory(math.prod(shape), f"{file}, of shape {shape},", "replace it")
+        return np.frombuffer(stream.read(math.prod(shape) + 1), np.uint8).reshape(shape)
 
 
 class IDX(ImageData):
@@ -50,14 +57,11 @@ class IDX(ImageData):
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
         self.path = str(folder := self.locate())
         x, y, test_x, test_y = (read_idx(folder, name) for name in FILES)
-        classes = list(self.CLASSES) or [str(label) for label in range(y.max() + 1)]
         if (len(x), len(test_x), x.shape[1:]) != (len(y), len(test_y), test_x.shape[1:]):
             raise InputError(
                 f"the files in {folder} do not match: images {x.shape} and {test_x.shape}, labels {len(y)} and {len(test_y)}"
             )
-        if (label := max(y.max(), test_y.max())) >= len(classes):
-            raise InputError(f"the labels in {folder} reach {label}, but there are only {len(classes)} classes")
-        labels = {"train": y, "test": test_y}
+        classes, labels = number_labels({"train": y, "test": test_y}, folder, self.CLASSES, self.inherited)
         return self.assemble(digest(x, y, test_x, test_y), labels, classes, (1, *x.shape[1:]), lambda: (x, test_x))
 
 
@@ -72,6 +76,7 @@ class FashionMNIST(IDX):
             return super().locate()
         folder = self.home / "fashion-mnist"
         for name, sha256 in FILES.items():
-            if not find(folder, name):
-                download(f"{self.URL}/{name}.gz", sha256, folder / f"{name}.gz")
+            target = folder / f"{name}.gz"
+            if find(folder, name) in (None, target):
+                download(f"{self.URL}/{name}.gz", sha256, target)
         return folder

@@ -1,7 +1,6 @@
 """The user's own images, with a folder for each class."""
 
-import shutil
-import unicodedata
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,38 +8,21 @@ from typing import Any
 import numpy as np
 
 from project.batch import DataInfo
-from project.data.image_files import decode, images_under
+from project.data.archives import unpack
+from project.data.image_files import SUFFIXES, Ranges, decode, measure_ranges
+from project.data.image_layout import by_split
 from project.data.images import ImageData
-from project.data.storage import cached, content_key, digest, existing, reading, visible
-from project.errors import InputError, at_least
+from project.data.labels import keep_trained
+from project.data.limits import at_most
+from project.data.names import passed_over
+from project.data.storage import cached, content_key, digest, existing, files_under, reading
+from project.errors import InputError, at_least, suggestion
 from project.run.terminal import progress
 
 __all__ = ["ImageFolder"]
 
-SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
-
-
-def by_class(folder: Path) -> dict[str, list[Path]]:
-    """Names are composed, since macOS stores an accent as a character of its own."""
-    entries = visible(folder)
-    if stray := next((entry for entry in entries if entry.is_file() and images_under(entry)), None):
-        raise InputError(f"{stray} is in no class's folder; the layout is {folder}/CLASS/IMAGE")
-    found: dict[str, list[Path]] = {}
-    for entry in entries:
-        if files := images_under(entry):
-            found.setdefault(unicodedata.normalize("NFC", entry.name), []).extend(files)
-    return dict(sorted(found.items()))
-
-
-def by_split(root: Path) -> dict[str, dict[str, list[Path]]]:
-    folders = [entry for entry in visible(root) if entry.is_dir()]
-    splits = {SPLITS[folder.name.lower()]: folder for folder in folders if folder.name.lower() in SPLITS}
-    if "train" not in splits:
-        wrapper = len(folders) == 1 and any(entry.is_dir() for entry in visible(folders[0]))
-        return by_split(folders[0]) if wrapper else {"train": by_class(root)}
-    if other := next((folder for folder in folders if folder not in splits.values() and images_under(folder)), None):
-        raise InputError(f"{other} lies beside train/ but is no split; name it val or test, or move it")
-    return {name: by_class(splits[name]) for name in ("train", "val", "test") if name in splits}
+MAX_SIZE = 8192
+FIXED_RANGES = {"16-bit": [0, 65536], "integer": [0, 65536], "float": [0, 256]}  # of a run that has stored none
 
 
 class ImageFolder(ImageData):
@@ -54,43 +36,72 @@ class ImageFolder(ImageData):
     def __init__(self, size: int = 32, test_fraction: float = 0.1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         at_least(1, size=size)
+        at_most(MAX_SIZE, size=size)
         self.size = size
         self.held_out["test"] = test_fraction
 
     def unpack(self, archive: Path) -> Path:
         def extract(folder: Path) -> None:
-            with reading(archive, "an archive of images"):
-                safely: dict[str, Any] = {} if archive.suffix == ".zip" else {"filter": "data"}
-                shutil.unpack_archive(archive, folder, **safely)
+            with reading(archive, "a zip or a tar of images"):
+                (folder / "files").mkdir()
+                unpack(archive, folder)
 
-        return cached(self.home, f"unpacked-{content_key(self.home, [archive])}", extract)
+        return cached(self.home, f"archive-{content_key(self.home, [archive])}", extract) / "files"
+
+    def find(self, root: Path) -> dict[str, dict[str, list[Path]]]:
+        """The images of each class in each split. All else goes into a note."""
+        skipped: list[str] = []
+        files = files_under(root, skipped.append)
+        images = [file for file in files if file.suffix.lower() in SUFFIXES]
+        found = by_split(root, images, self.inherited.classes if self.inherited else None)
+        used = {file for groups in found.values() for group in groups.values() for file in group}
+        self.notes += passed_over([*skipped, *(file.relative_to(root) for file in files if file not in used)])
+        return found
+
+    def pixel_ranges(self, files: list[Path], content: str) -> Ranges:
+        def measure(folder: Path) -> None:
+            (folder / "ranges.json").write_text(json.dumps(measure_ranges(files)))
+
+        ranges = json.loads((cached(self.home, f"ranges-{content}", measure) / "ranges.json").read_text())
+        trained = self.inherited.preprocessing.get("pixel_ranges", {}) if self.inherited else {}
+        return {kind: trained.get(kind, measured) for kind, measured in ranges.items()}
 
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
         self.path = str(root := existing(self.path, "a folder that has a folder of images for each class"))
-        found = by_split(root if root.is_dir() else self.unpack(root))
-        classes = list(found["train"])
+        found = self.find(root if root.is_dir() else self.unpack(root))
+        classes = keep_trained(list(found["train"]), self.inherited) if found["train"] else []
         if len(classes) < 2:
             raise InputError(
                 f"{root} has training images of {len(classes)} classes; it needs a folder for each of at least 2"
+                + "".join(f"\n{note}" for note in self.notes)
             )
+        places = {name: place for place, name in enumerate(classes)}
         for split, groups in found.items():
-            if unknown := sorted(groups.keys() - set(classes)):
-                raise InputError(
-                    f"the class {unknown[0]} is in {split}/ but not in train/ of {root}; add it or remove it"
-                )
-        found = {split: groups for split, groups in found.items() if groups}
+            if unknown := min(groups.keys() - places, default=None):
+                fix = suggestion(unknown, classes) or "; add it or remove it"
+                raise InputError(f"the class {unknown} is in {split}/ but not in train/ of {root}{fix}")
         files = [file for groups in found.values() for group in groups.values() for file in group]
         labels = {
-            split: np.repeat([classes.index(name) for name in groups], [len(group) for group in groups.values()])
+            split: np.repeat([places[name] for name in groups], [len(group) for group in groups.values()])
             for split, groups in found.items()
         }
+        content = content_key(self.home, files)
+        key, ranges = digest(content, self.size, *labels, *labels.values()), self.pixel_ranges(files, content)
+        fixed = {kind: FIXED_RANGES[kind] for kind in ranges}
+        if self.inherited and self.inherited.fingerprint == self.fingerprint(key, labels, classes):
+            ranges = fixed
+        if ranges != fixed:
+            key = digest(key, ranges)
+        self.notes += [f"{kind} images: {low:g} is black, {high:g} is white" for kind, (low, high) in ranges.items()]
         shape = (3, self.size, self.size)
 
         def pixels() -> Iterator[np.ndarray]:
             with progress("decoding", len(files), "images") as bar:
                 for file in files:
-                    yield decode(file, shape)
+                    yield decode(file, shape, ranges)
                     bar.update()
 
-        key = digest(content_key(self.home, files), self.size, *labels, *labels.values())
-        return self.assemble(key, labels, classes, shape, pixels)
+        info, splits = self.assemble(key, labels, classes, shape, pixels)
+        if ranges:
+            info.preprocessing["pixel_ranges"] = ranges
+        return info, splits

@@ -1,7 +1,8 @@
 """What image data sets share. Pixels stay uint8, in a memory map, until a whole batch is on the device."""
 
 import json
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from project.batch import Batch, DataInfo
+from project.data.limits import fits_disk
+from project.data.names import listed
 from project.data.samples import Arrays, SampleData, describe, hold_out
-from project.data.storage import cached, digest
+from project.data.storage import BLOCK, cached, digest
 from project.errors import InputError, at_least
+from project.run.terminal import progress
 
 __all__ = ["ImageData"]
 
@@ -31,9 +35,12 @@ def crop_and_flip(images: Tensor, padding: int, draws: Tensor) -> Tensor:
 def channel_statistics(images: Arrays) -> dict[str, list[float]]:
     """The exact mean and deviation of each channel, in [0, 1], from a histogram made a few images at a time."""
     counts = torch.zeros(images.x.shape[1], 256, dtype=torch.float64)
-    for indices in torch.arange(len(images)).split(256):
-        for channel, pixels in enumerate(images.gather(indices)[0].unbind(1)):
-            counts[channel] += pixels.flatten().bincount(minlength=256)
+    rows = max(1, BLOCK // math.prod(images.x.shape[1:]))
+    with progress("measuring", len(images), "images", quiet=True) as bar:
+        for indices in torch.arange(len(images)).split(rows):
+            for channel, pixels in enumerate(images.gather(indices)[0].unbind(1)):
+                counts[channel] += pixels.flatten().bincount(minlength=256)
+            bar.update(len(indices))
     shares, levels = counts / counts.sum(1, keepdim=True), torch.arange(256, dtype=torch.float64) / 255
     mean = shares @ levels
     return {"mean": mean.tolist(), "std": (shares @ levels**2 - mean**2).clamp(min=1e-6).sqrt().tolist()}
@@ -63,6 +70,12 @@ class ImageData(SampleData):
         self.path, self.padding, self.flip = path, padding, flip
         self.split_seed, self.held_out = split_seed, {"val": val_fraction}
 
+    def fingerprint(self, key: str, labels: dict[str, Any], classes: list[str]) -> str:
+        return digest(key, classes, self.to_hold_out(labels), self.split_seed)
+
+    def to_hold_out(self, present: Container[str]) -> dict[str, float]:
+        return {name: share for name, share in self.held_out.items() if name not in present}
+
     def assemble(
         self,
         key: str,
@@ -75,29 +88,36 @@ class ImageData(SampleData):
         if self.padding >= min(shape[1:]):
             raise InputError(f"data.padding must be less than the images' side of {min(shape[1:])}, not {self.padding}")
 
+        y = np.concatenate(list(labels.values())).astype(np.int64)
+
         def store(folder: Path) -> None:
+            fits_disk(len(y) * math.prod(shape), folder, f"{len(y):,} images of {shape[1]} x {shape[2]}")
             with (folder / "pixels.bin").open("wb") as file:
                 file.writelines(part.tobytes() for part in pixels())
 
-        y = np.concatenate(list(labels.values())).astype(np.int64)
         x = np.memmap(cached(self.home, f"images-{key}", store) / "pixels.bin", np.uint8, "r", shape=(len(y), *shape))
         ends = np.cumsum([len(part) for part in labels.values()])
         indices = dict(zip(labels, np.split(np.arange(len(y)), ends[:-1]), strict=True))
-        wanted = {name: share for name, share in self.held_out.items() if name not in labels}
+        wanted = self.to_hold_out(labels)
         pool = indices["train"]
         indices |= {name: pool[part] for name, part in hold_out(y[pool], wanted, self.split_seed).items()}
         splits: dict[str, Any] = {
             name: Arrays(x, y, indices[name]) for name in ("train", "val", "test") if name in indices
         }
-        info, splits = describe(splits, classes, digest(key, classes, wanted, self.split_seed))
+        info, splits = describe(splits, classes, self.fingerprint(key, labels, classes))
+        if empty := sorted(set(range(len(classes))) - set(y[indices["train"]].tolist())):
+            self.notes.append(f"no training images of: {listed([classes[label] for label in empty])}")
 
         def measure(folder: Path) -> None:
             (folder / "statistics.json").write_text(json.dumps(channel_statistics(splits["train"])))
 
-        statistics = json.loads(
-            (cached(self.home, f"statistics-{info.fingerprint}", measure) / "statistics.json").read_text()
-        )
-        info.mean, info.std = statistics["mean"], statistics["std"]
+        trained = self.inherited
+        if trained and trained.mean and len(trained.mean) == shape[0]:  # its weights expect inputs scaled as they were
+            info.mean, info.std = trained.mean, trained.std
+        else:
+            folder = cached(self.home, f"statistics-{info.fingerprint}", measure)
+            statistics = json.loads((folder / "statistics.json").read_text())
+            info.mean, info.std = statistics["mean"], statistics["std"]
         return info, splits
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:

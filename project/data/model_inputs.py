@@ -1,5 +1,6 @@
 """Seeded random batches in the form that Hugging Face models take, for measuring throughput."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,8 @@ import torch
 from torch import Tensor
 
 from project.batch import DataInfo
+from project.data.labels import class_names
+from project.data.limits import fits_memory
 from project.data.samples import SampleData
 from project.data.storage import digest
 from project.errors import at_least
@@ -41,6 +44,9 @@ class RandomInputs(SampleData):
         raise NotImplementedError
 
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
+        names = class_names(self.classes)
+        size = 4 * sum(self.sizes.values()) * math.prod(self.shape)
+        fits_memory(size, f"inputs of shape {self.shape}", "lower data.samples, or the size of an input")
         generator = torch.Generator().manual_seed(self.seed + 1)
         splits = {
             name: Keywords(
@@ -49,7 +55,6 @@ class RandomInputs(SampleData):
             for name, size in self.sizes.items()
         }
         fingerprint = digest(self.seed, self.sizes, self.inputs, self.shape, self.classes)
-        names = [str(label) for label in range(self.classes)]
         return DataInfo(
             self.inputs, self.classes, self.shape, fingerprint, self.sizes, names, tokens=len(self.shape) == 1
         ), splits

@@ -1,6 +1,8 @@
 """Data that is made of separate samples. A batch is cut from arrays in one indexing operation."""
 
+import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,7 +11,9 @@ from torch import Tensor
 
 from project.batch import DataInfo
 from project.data.base import DataModule
+from project.data.limits import fits_memory
 from project.data.mapped import MapsByName
+from project.data.names import listed
 from project.data.storage import digest
 from project.errors import InputError
 
@@ -107,12 +111,22 @@ class SampleData(DataModule):
         super().__init__(**kwargs)
         self.replacement, self.drop_last = replacement, drop_last
 
+    @cached_property
+    def _loaded(self) -> tuple[DataInfo, dict[str, Any]]:
+        info, splits = super()._loaded
+        if info.classes:
+            self.notes.insert(0, f"{len(info.classes):,} classes: {listed(info.classes)}")
+        return info, splits
+
     def source(self, split: str, rows: int, device: torch.device) -> Samples:
         table = self.splits[split]
         moved = device if isinstance(table, Arrays) and device.type != "cpu" else None
         table = table.to(moved) if moved else table
         if split != "train":
             return Samples(table, rows, device=moved)
+        if self.replacement:  # otherwise a batch is no larger than the data
+            size = rows * 8 + min(rows, self.batch_size) * 4 * math.prod(self.info.shape)  # indices, and float32 inputs
+            fits_memory(size, f"a batch of {rows:,} rows", "lower data.batch_size")
         if not len(samples := Samples(table, rows, self.seed, self.replacement, self.drop_last, moved)):
             raise InputError(f"{len(table)} training samples are too few for a batch of {rows}; lower data.batch_size")
         return samples

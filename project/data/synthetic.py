@@ -5,6 +5,8 @@ from typing import Any
 import torch
 
 from project.batch import DataInfo
+from project.data.labels import class_names
+from project.data.limits import fits_memory
 from project.data.samples import Arrays, SampleData, describe
 from project.data.storage import digest
 from project.errors import at_least
@@ -22,10 +24,11 @@ class RandomClasses(SampleData):
         self.samples, self.features, self.classes = samples, features, classes
 
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
+        names = class_names(self.classes)
+        fits_memory(self.samples * (4 * self.features + 8), "the data", "lower data.samples or data.features")
         generator = torch.Generator().manual_seed(self.seed + 1)  # not the stream that draws the weights
         x = torch.randn(self.samples, self.features, generator=generator)
         y = torch.randint(self.classes, (self.samples,), generator=generator)
-        names = [str(label) for label in range(self.classes)]
         return describe({"train": Arrays(x, y)}, names, digest(self.seed, x.shape, self.classes))
 
 
@@ -39,6 +42,8 @@ class Cosine(SampleData):
         self.sizes, self.features = {"train": samples, "val": held_out, "test": held_out}, features
 
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
+        size = 8 * sum(self.sizes.values()) * self.features
+        fits_memory(size, "the data", "lower data.samples, data.held_out or data.features")
         generator = torch.Generator().manual_seed(self.seed + 1)
         splits = {}
         for name, size in self.sizes.items():

@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 
 from project.batch import DataInfo
-from project.data.decoding import BLOCK, as_utf8, read_blocks
+from project.data.decoding import BLOCK, COMPRESSED, as_utf8, read_blocks
+from project.data.downloads import download
+from project.data.limits import fits_disk
+from project.data.names import listed, passed_over, split_of
 from project.data.recoding import as_subwords, with_vocabulary
-from project.data.storage import cached, content_key, digest, download, existing, files_under
+from project.data.storage import cached, content_key, digest, existing, files_under
 from project.data.subwords import tokenizer_for
 from project.data.tape import TokenData
 from project.errors import InputError
@@ -22,7 +25,7 @@ from project.run.terminal import progress
 __all__ = ["Text", "TinyShakespeare"]
 
 
-def write_tokens(blocks: Iterable[bytes], total: int, folder: Path) -> None:
+def write_tokens(blocks: Iterable[bytes], total: int | None, folder: Path) -> None:
     """Stream the bytes to `tokens.bin`, then replace each, in place, by its rank among the bytes that occur."""
     sha256, seen = hashlib.sha256(), b""
     with (folder / "tokens.bin").open("w+b") as file, progress("preparing the text", total, "bytes") as bar:
@@ -33,23 +36,27 @@ def write_tokens(blocks: Iterable[bytes], total: int, folder: Path) -> None:
             bar.update(len(block))
         vocabulary = sorted(seen)
         ranks = bytes.maketrans(bytes(vocabulary), bytes(range(len(vocabulary))))
-        for offset in range(0, size := file.tell(), BLOCK):
-            file.seek(offset)
-            block = file.read(BLOCK)
-            file.seek(offset)
-            file.write(block.translate(ranks))
+        size = file.tell()
+        bar.close()
+        with progress("numbering the text", size, "bytes", quiet=True) as bar:
+            for offset in range(0, size, BLOCK):
+                file.seek(offset)
+                block = file.read(BLOCK)
+                file.seek(offset)
+                file.write(block.translate(ranks))
+                bar.update(len(block))
     (folder / "about.json").write_text(
         json.dumps({"vocabulary": vocabulary, "sha256": sha256.hexdigest(), "size": size})
     )
 
 
 class Text(TokenData):
-    """A text file, or all the files under a folder, joined in order of name.
+    """A text file, or all the files under a folder, joined in order of name. A file may be `.gz`, `.bz2` or `.xz`.
 
     Args:
         split: The shares of train, val and test, cut in that order.
         encoding: By default UTF-8, or what a byte-order mark says.
-        raw: Take the bytes as they are: no decoding, and line ends untouched.
+        raw: Take the bytes as they are: no unpacking, no decoding, and line ends untouched.
         tokenizer: A name on the hub, or a folder. By default, that of a pretrained network; else a token is a byte.
     """
 
@@ -78,10 +85,17 @@ class Text(TokenData):
         return existing(self.path, "a text file, or a folder of them")
 
     def files(self, path: Path) -> list[Path]:
-        return files_under(path)
+        skipped: list[str] = []
+        files = files_under(path, skipped.append)
+        if len(files) > 1:
+            self.notes.append(f"{len(files):,} files, joined: {listed([file.relative_to(path) for file in files], 6)}")
+        if {"train"} < {split_of(file.relative_to(path).parts[0]) for file in files if file != path} - {None}:
+            self.notes.append("their names do not make the splits: data.split cuts the joined text")
+        self.notes += passed_over(skipped)
+        return files
 
     def read(self, file: Path) -> Iterator[bytes]:
-        return read_blocks(file) if self.raw else as_utf8(read_blocks(file), file, self.encoding)
+        return read_blocks(file) if self.raw else as_utf8(read_blocks(file, decompress=True), file, self.encoding)
 
     def cuts(self, size: int) -> list[int]:
         """Where each split ends. Whole numbers, because 0.9 + 0.05 is not 0.95 in floating point."""
@@ -93,7 +107,10 @@ class Text(TokenData):
 
         def prepare(folder: Path) -> None:
             blocks = (block for file in files for block in self.read(file))
-            write_tokens(blocks, sum(file.stat().st_size for file in files), folder)
+            size = sum(file.stat().st_size for file in files)
+            fits_disk(size, folder, f"preparing {path}")
+            packed = any(file.suffix.lower() in (*COMPRESSED, ".zip") for file in files)
+            write_tokens(blocks, None if packed else size, folder)
 
         key = digest(type(self).__name__, content_key(self.home, files), self.encoding, self.raw)
         folder = cached(self.home, f"text-{key}", prepare)
@@ -120,6 +137,12 @@ class TinyShakespeare(Text):
 
     URL = "https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt"
     SHA256 = "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed"
+    SIZE = 1_115_394
 
     def locate(self) -> Path:
-        return super().locate() if self.path else download(self.URL, self.SHA256, self.home / "tinyshakespeare.txt")
+        if self.path:
+            return super().locate()
+        path = download(self.URL, self.SHA256, self.home / "tinyshakespeare.txt")
+        if (size := path.stat().st_size) != self.SIZE:
+            self.notes.append(f"{path} has {size:,} bytes, not {self.SIZE:,}; delete it to have it downloaded again")
+        return path

@@ -28,7 +28,7 @@ def changed(array, value):
         (dict(x=X, y=Y, x_test=X, y_test=changed(Y, 2)), "test label 2 in row 7"),
         (dict(x=X, y=Y, x_val=X[:, :2], y_val=Y), "not shaped as the training arrays"),
         (dict(x=X, y=Y, x_val=X), "y_val"),
-        (dict(x=X, y=Y.astype(str)), "must be real numbers"),
+        (dict(x=X.astype(str), y=Y), "must be real numbers"),
         (dict(x=X.astype(object), y=Y), "cannot read"),
     ],
 )

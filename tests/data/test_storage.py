@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from project.data.storage import cached, download
+from project.data.downloads import download
+from project.data.storage import cached
 from project.errors import InputError
 
 from tests.helpers import serving
