@@ -51,6 +51,13 @@ class Run(RunFolder):
 
         return load(self, checkpoint, raw, _objects(network))
 
+    def predict(self, source: "DataFrame | Source | None" = None, checkpoint: str = "best") -> "DataFrame":
+        """The rows of `predict --output x.csv`, for a frame (whose index they keep), a path, or the held-out data."""
+        from project.engine.evaluation import Weights
+        from project.tools.predict import predict_frame
+
+        return predict_frame(Weights.of_run(self.path, checkpoint, {}), source)
+
 
 def _objects(network: "Module | None" = None, dataset: Any = None, val_dataset: Any = None) -> Settings:
     factory = None if network is None else lambda inputs, outputs: network

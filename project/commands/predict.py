@@ -1,4 +1,4 @@
-"""Write predictions, in the input's order: a CSV of classes, or an .npz of arrays."""
+"""Write predictions, in the input's order: a CSV of classes or values, or an .npz of arrays."""
 
 from project.commands.arguments import Parser, as_path, weights_from
 
@@ -7,7 +7,9 @@ def main(words: list[str]) -> None:
     parser = Parser("predict", __doc__, settings=True)
     parser.add_weights()
     parser.add_argument(
-        "--input", metavar="PATH", help="a folder of images, or an .npz (default: the test or validation data)"
+        "--input",
+        metavar="PATH",
+        help="a file or folder of the kind that the run was trained on (default: the test or validation data)",
     )
     parser.add_argument("--output", type=as_path, metavar="FILE", help="default: predictions.csv or predictions.npz")
     args = parser.parse(words)

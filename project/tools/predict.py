@@ -1,130 +1,166 @@
-"""Predictions, streamed from the input to the output in order."""
+"""Predictions, streamed from the input to the output in order.
+
+Three optional parts of a data module have a say: `read_input(source, info)` yields batches of new inputs with their ids,
+`sample_ids(split)` gives the ids of held-out samples, and `prediction_column` names the answer in a CSV.
+"""
 
 import itertools
-import math
+import os
+import pickle
 import tempfile
-import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
-import torch
+import pandas as pd
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from project.batch import Batch, DataInfo
-from project.data.image_files import decode, images_under
-from project.data.npz import numbers
-from project.data.storage import existing, reading
+from project.batch import Batch
+from project.data import inputs
+from project.data.storage import existing
 from project.engine.evaluation import Weights
+from project.engine.experiment import Experiment
 from project.errors import InputError
 from project.run.files import atomic, csv_rows
 
 __all__: list[str] = []
 
 
-def image_blocks(files: Sequence[Path], info: DataInfo, rows: int) -> Iterator[np.ndarray]:
-    for first in range(0, len(files), rows):
-        yield np.stack([decode(file, info.shape) for file in files[first : first + rows]])
-
-
-def array_blocks(path: Path, info: DataInfo, rows: int) -> Iterator[np.ndarray]:
-    """The file's array `x`, or its only one, a block at a time: `np.load` would read all of it."""
-    with reading(path, "an .npz of plain arrays"), zipfile.ZipFile(path) as archive:
-        if "x.npy" not in (names := archive.namelist()) and len(names) != 1:
-            raise InputError(f"{path} needs an array named x, but has: {', '.join(name[:-4] for name in names)}")
-        with archive.open("x.npy" if len(names) > 1 else names[0]) as file:
-            old = np.lib.format.read_magic(file) == (1, 0)
-            shape, by_column, dtype = (
-                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-            )(file)
-            size, pixels = math.prod(info.shape), info.mean is not None
-            fits = math.prod(shape[1:]) == size and (
-                len(info.shape) == 1 or list(shape[1:]) in (info.shape, info.shape[1:])
-            )
-            if not fits or not shape[0] or pixels and dtype != np.uint8:
-                wanted = f"{'uint8 ' if pixels else ''}(N, {', '.join(map(str, info.shape))})"
-                raise InputError(f"x in {path} is {dtype} {shape}, but this run takes {wanted}")
-            rows = shape[0] if by_column else rows  # a column-major array has no rows to read one by one
-            for first in range(0, shape[0], rows):
-                block = np.frombuffer(bytearray(file.read(rows * size * dtype.itemsize)), dtype)
-                block = block.reshape((-1, *shape[1:]), order="F" if by_column else "C").reshape(-1, *info.shape)
-                yield block if pixels else numbers(block, f"x in {path}", first)
-
-
-def read_input(path: Path, info: DataInfo, rows: int) -> tuple[Iterator[Batch], list[str] | None]:
-    """Batches, and the names of the files that their rows come from."""
-    names = None
-    if info.tokens:
-        raise InputError("--input takes images or arrays, and this run's inputs are tokens; for text, use `generate`")
-    if path.suffix.lower() == ".npz":
-        blocks = array_blocks(path, info, rows)
-    elif info.mean is None:
-        raise InputError(f"this run was not trained on images; give --input an .npz file, not {path}")
-    elif files := images_under(path):
-        names = [file.relative_to(path if path.is_dir() else path.parent).as_posix() for file in files]
-        blocks = image_blocks(files, info, rows)
-    else:
-        raise InputError(f"{path} has no images; give --input a folder of them, or an .npz file")
-    return (Batch(torch.from_numpy(x), None, slice(0, len(x)), len(x), i) for i, x in enumerate(blocks)), names
-
-
 class Spool(Callback):
-    """Appends each batch's predictions to a file, so that none are held in memory."""
+    """Appends each batch's predictions to one file and its ids to another, so that none are held in memory."""
 
-    def __init__(self, file: Any) -> None:
-        self.file, self.rows = file, 0
+    def __init__(self, values: IO[bytes], ids: IO[bytes]) -> None:
+        self.values, self.ids, self.rows = values, ids, 0
+        self.id_columns: list[str] = []
+
+    def add_ids(self, ids: inputs.Ids) -> None:
+        self.id_columns = list(ids)
+        pickle.dump(list(zip(*ids.values(), strict=True)), self.ids)
+
+    def batches(self, blocks: Iterable[tuple[Any, inputs.Ids]]) -> Iterator[Batch]:
+        for index, (x, ids) in enumerate(blocks):
+            self.add_ids(ids)
+            rows = len(x if isinstance(x, Tensor) else next(iter(x.values())))
+            yield Batch(x, None, slice(0, rows), rows, index)
 
     def on_predict_batch_end(
         self,
         trainer: Trainer,
         pl_module: LightningModule,
         outputs: Tensor,
-        batch: Batch,
+        batch: Any,
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
         block = (outputs.float() if outputs.is_floating_point() else outputs).cpu().numpy()
-        self.file.write(block.tobytes())
+        self.values.write(block.tobytes())
         self.rows, self.shape, self.dtype = self.rows + len(block), block.shape[1:], block.dtype
 
-    def array(self) -> np.memmap:
-        self.file.flush()
-        return np.memmap(self.file, self.dtype, "r", shape=(self.rows, *self.shape))
+    def array(self) -> np.ndarray:
+        self.values.flush()
+        return np.asarray(np.memmap(self.values, self.dtype, "r", shape=(self.rows, *self.shape)))
+
+    def read_ids(self) -> Iterator[tuple[Any, ...]]:
+        end = self.ids.seek(0, os.SEEK_END)
+        self.ids.seek(0)
+        while self.ids.tell() < end:
+            yield from pickle.load(self.ids)
+
+
+@dataclass
+class Predictions:
+    """One run's, or with other `values`, a mean over runs. The ids can be read once."""
+
+    values: np.ndarray  # class probabilities, real values or token ids, a row for each input
+    id_columns: list[str]
+    ids: Iterator[tuple[Any, ...]]
+    classes: list[str] | None
+    column: str
+
+    def rows(self) -> Iterator[list[Any]]:
+        """A table, header first: the ids, and then a class with its probability, or each value."""
+        if self.classes:
+            header = [self.column, "probability"]
+            answers: Iterable[Any] = ((self.classes[row.argmax()], row.max()) for row in self.values)
+        else:
+            answers = self.values.reshape(len(self.values), -1)
+            width = answers.shape[1]
+            header = [self.column] if width == 1 else [f"{self.column}_{number}" for number in range(width)]
+        yield self.id_columns + header
+        for answer, ids in zip(answers, self.ids if self.id_columns else itertools.repeat(()), strict=False):
+            yield [*ids, *answer]
+
+    def write(self, path: Path, kind: str) -> None:
+        if kind == ".csv":
+            return csv_rows(path, self.rows())
+        files: dict[str, Any] = {"files": [name for (name,) in self.ids]} if self.id_columns == ["file"] else {}
+        with path.open("wb") as file:
+            np.savez(file, predictions=self.values, **files)  # copies the map in blocks
+
+
+@contextmanager
+def predictions(
+    experiment: Experiment, source: Path | pd.DataFrame | None, split: str | None = None, scratch: Path | None = None
+) -> Iterator[Predictions]:
+    """For `source`, or else for `split`: by default the test or validation split. They are kept in `scratch`."""
+    trainer, task, data = experiment.trainer, experiment.task, experiment.data
+    if trainer.world_size > 1:
+        raise InputError("`predict` runs on one device, to keep the input's order; set --trainer.devices 1")
+    with tempfile.TemporaryFile(dir=scratch) as values, tempfile.TemporaryFile(dir=scratch) as ids:
+        spool = Spool(values, ids)
+        batches: Any
+        if source is None:
+            split = split or ("test" if "test" in data.splits else "val")
+            batches = data.loader(split)
+            if hasattr(data, "sample_ids"):
+                spool.add_ids(data.sample_ids(split))
+        else:
+            trainer.limit_predict_batches = 1.0  # the run's limit was meant for its own data
+            if hasattr(data, "read_input"):
+                batches = spool.batches(data.read_input(source, task.info))
+            else:
+                batches = spool.batches(inputs.read_input(source, task.info, data.eval_batch_size or data.batch_size))
+        trainer.callbacks.append(spool)  # type: ignore[attr-defined]
+        trainer.predict(task, dataloaders=batches, return_predictions=False)
+        numbered = source is None and not spool.id_columns
+        columns, names = (["row"], zip(itertools.count())) if numbered else (spool.id_columns, spool.read_ids())
+        classes = task.info.classes
+        column = getattr(data, "prediction_column", "class" if classes else "prediction")
+        yield Predictions(spool.array(), columns, names, classes, column)
+
+
+def output_file(experiment: Experiment, output: Path | None, source: Path | None) -> Path:
+    tabular = experiment.task.info.classes or hasattr(experiment.data, "prediction_column")
+    kinds = (".csv", ".npz") if tabular else (".npz",)
+    output = output or Path(f"predictions{kinds[0]}")
+    if output.suffix.lower() not in kinds:
+        raise InputError(f"--output must end in {' or '.join(kinds)} for this run, unlike {output}")
+    for taken in filter(None, (source, getattr(experiment.data, "path", None))):
+        if Path(taken).resolve() == output.resolve():
+            raise InputError(f"--output would overwrite the input {taken}; pick another name")
+    return output
+
+
+def input_path(source: str | os.PathLike[str] | None) -> Path | None:
+    return None if source is None else existing(Path(source), "a file or folder of new inputs")
 
 
 def predict(weights: Weights, source: str | None, output: Path | None) -> tuple[Path, int]:
     """Predict for `source`, or else for the test or validation split. Returns the file, and its number of rows."""
-    experiment = weights.restore(open_data=source is None)
-    trainer, task, data = experiment.trainer, experiment.task, experiment.data
-    classes = task.info.classes
-    output = output or Path("predictions.csv" if classes else "predictions.npz")
-    if output.suffix.lower() not in ((".csv", ".npz") if classes else (".npz",)):
-        raise InputError(f"--output must end in {'.csv or ' if classes else ''}.npz for this run, unlike {output}")
-    if trainer.world_size > 1:
-        raise InputError("`predict` runs on one device, to keep the input's order; set --trainer.devices 1")
-    if source is None:
-        batches: Any = data.predict_dataloader()
-        names = None
-    else:
-        path = existing(source, "a folder of images or an .npz file")
-        if path.resolve() == output.resolve():
-            raise InputError(f"--output would overwrite the input {path}; pick another name")
-        trainer.limit_predict_batches = 1.0  # the run's limit was meant for its own data
-        batches, names = read_input(path, task.info, data.eval_batch_size or data.batch_size)
+    path = input_path(source)
+    experiment = weights.restore(open_data=path is None)
+    output = output_file(experiment, output, path)
+    with atomic(output, InputError) as partial, predictions(experiment, path, scratch=partial.parent) as made:
+        made.write(partial, output.suffix.lower())
+        return output, len(made.values)
 
-    with atomic(output, InputError) as partial, tempfile.TemporaryFile(dir=partial.parent) as scratch:
-        trainer.callbacks.append(spool := Spool(scratch))  # type: ignore[attr-defined]
-        trainer.predict(task, dataloaders=batches, return_predictions=False)
-        if classes and output.suffix.lower() == ".csv":
-            rows = (
-                [name, classes[row.argmax()], row.max()]
-                for name, row in zip(names or itertools.count(), spool.array(), strict=False)
-            )
-            csv_rows(partial, itertools.chain([["file" if names else "row", "class", "probability"]], rows))
-        else:
-            arrays: dict[str, Any] = {"predictions": spool.array()} | ({"files": names} if names else {})
-            with partial.open("wb") as file:
-                np.savez(file, **arrays)  # copies the map in blocks
-    return output, spool.rows
+
+def predict_frame(weights: Weights, source: pd.DataFrame | str | os.PathLike[str] | None) -> pd.DataFrame:
+    given = source if isinstance(source, pd.DataFrame) else input_path(source)
+    with predictions(weights.restore(open_data=given is None), given) as made:
+        header, *rows = made.rows()
+    return pd.DataFrame(rows, columns=header, index=given.index if isinstance(given, pd.DataFrame) else None)
