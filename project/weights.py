@@ -1,8 +1,9 @@
 """Starting from trained weights: saying what was loaded, and refusing when that is too little."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from project.errors import InputError
 
@@ -50,3 +51,18 @@ def account(network: nn.Module, fresh: Collection[str], unused: Collection[str],
     if unused:
         notes.append(f"not used: {listing(sorted(unused))}")
     return notes
+
+
+def load_matching(network: nn.Module, weights: Mapping[str, Any], source: str) -> list[str]:
+    """Load all that has the same name and shape, and give the `account` of it."""
+    own = network.state_dict(keep_vars=True)
+
+    def fits(name: str) -> bool:
+        shaped = isinstance(own[name], Tensor) and not nn.parameter.is_lazy(own[name])
+        return not shaped or own[name].shape == weights[name].shape
+
+    matching = {name: weights[name] for name in own if name in weights and fits(name)}
+    network.load_state_dict(matching, strict=False)
+    loaded = {id(own[name]) for name in matching}  # tied weights have several names, of which a file may hold one
+    fresh = {name for name, value in own.items() if id(value) not in loaded}
+    return account(network, fresh, weights.keys() - own.keys(), source)

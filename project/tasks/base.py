@@ -55,6 +55,8 @@ class Task(LightningModule):
         self.info, self.decay_all = info, decay_all
         self.schedule, self.average = schedule, average
         self.network = network(info.inputs, info.outputs)
+        if hasattr(self.network, "adapt"):
+            self.network.adapt(info)  # type: ignore[operator]
         self.averaged = copy.deepcopy(self.network).requires_grad_(False) if average else None
         for name, values in (("mean", info.mean or [0.0]), ("std", info.std or [1.0])):
             self.register_buffer(name, 255 * torch.tensor(values).view(-1, 1, 1), persistent=False)

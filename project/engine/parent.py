@@ -1,0 +1,75 @@
+"""`init_from`: a new run that starts from the weights of a run folder, a checkpoint or a safetensors file.
+
+Only weights are taken. The optimizer, the schedule and the step begin anew.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lightning import LightningModule
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from project.engine.checkpoint_io import read_checkpoint
+from project.errors import InputError
+from project.run.folder import RunFolder
+from project.weights import load_matching
+
+__all__: list[str] = []
+
+
+@dataclass
+class Parent:
+    file: Path
+    weights: dict[str, Any]
+    data: dict[str, Any] | None = None  # how it described its data, if it did
+    step: int | None = None
+    averaged: bool = False
+
+    def describe(self) -> dict[str, Any]:
+        """For metadata.json."""
+        with self.file.open("rb") as stream:
+            sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
+        return {"path": str(self.file), "sha256": sha256, "step": self.step, "averaged": self.averaged}
+
+    def start(self, module: LightningModule) -> list[str]:
+        """Load what fits, and return lines that say so. A module may do this itself, in a method `start_from`."""
+        source = f"{'the averaged weights in ' if self.averaged else ''}{self.file}"
+        if hasattr(module, "start_from"):
+            return module.start_from(self.weights, self.data, source)  # type: ignore[operator]
+        return load_matching(module, self.weights, source)
+
+
+def read_parent(path: Path) -> Parent:
+    if not path.exists():
+        raise InputError(f"init_from: {path} does not exist; give a run folder, a checkpoint or a safetensors file")
+    if path.suffix.lower() == ".safetensors":
+        return read_safetensors(path)
+    file = RunFolder(path).checkpoint() if path.is_dir() else path
+    checkpoint = read_checkpoint(file)
+    weights = checkpoint["state_dict"]
+    # A task keeps its average beside its network. Lightning's WeightAveraging puts it in the network's place.
+    twins = {name: name.replace("network.", "averaged.", 1) for name in weights if name.startswith("network.")}
+    if beside := bool(twins) and weights.keys() >= set(twins.values()):
+        weights = {name: weights[twins.get(name, name)] for name in weights if not name.startswith("averaged.")}
+    averaged = beside or "current_model_state" in checkpoint
+    return Parent(file, weights, described(checkpoint.get("data")), checkpoint.get("global_step"), averaged)
+
+
+def read_safetensors(file: Path) -> Parent:
+    """With the JSON file that `export` wrote beside it, if that is there."""
+    about = file.with_name(f"{file.name}.json")
+    try:
+        return Parent(file, load_file(file), described(json.loads(about.read_bytes())) if about.exists() else None)
+    except (SafetensorError, OSError, ValueError) as error:
+        raise InputError(
+            f"init_from: cannot read {file}, or its JSON file ({error}); restore it from a copy"
+        ) from error
+
+
+def described(data: Any) -> dict[str, Any] | None:
+    """Another program may keep anything under the same name."""
+    return data if isinstance(data, dict) and "fingerprint" in data else None
