@@ -4,17 +4,18 @@ import torch
 from torch import Tensor, nn
 
 from project.errors import at_least
+from project.networks.layers import Conv2d
 
 __all__ = ["ConvNet"]
 
 
 def stage(inputs: int, width: int) -> nn.Sequential:
     return nn.Sequential(
-        nn.Conv2d(inputs, width, 3, padding=1, bias=False),
+        Conv2d(inputs, width, 3, padding=1, bias=False),
         nn.MaxPool2d(2, ceil_mode=True),  # before the norm, which then has a quarter of the work
         nn.BatchNorm2d(width),
         nn.ReLU(inplace=True),
-        nn.Conv2d(width, width, 3, padding=1, bias=False),
+        Conv2d(width, width, 3, padding=1, bias=False),
         nn.BatchNorm2d(width),
         nn.ReLU(inplace=True),
     )

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from project.errors import InputError, at_least
+from project.networks.layers import Conv2d
 
 __all__ = ["WideResNet"]
 
@@ -13,10 +14,10 @@ class Block(nn.Module):
     def __init__(self, inputs: int, width: int, stride: int) -> None:
         super().__init__()
         self.norm1 = nn.BatchNorm2d(inputs)
-        self.conv1 = nn.Conv2d(inputs, width, 3, stride, padding=1, bias=False)
+        self.conv1 = Conv2d(inputs, width, 3, stride, padding=1, bias=False)
         self.norm2 = nn.BatchNorm2d(width)
-        self.conv2 = nn.Conv2d(width, width, 3, padding=1, bias=False)
-        self.shortcut = nn.Conv2d(inputs, width, 1, stride, bias=False) if inputs != width else None
+        self.conv2 = Conv2d(width, width, 3, padding=1, bias=False)
+        self.shortcut = Conv2d(inputs, width, 1, stride, bias=False) if inputs != width else None
 
     def forward(self, x: Tensor) -> Tensor:
         active = F.leaky_relu(self.norm1(x), 0.1)
@@ -30,7 +31,7 @@ class WideResNet(nn.Module):
         at_least(1, widen=widen)
         if depth < 10 or depth % 6 != 4:
             raise InputError(f"depth must be 10, 16, 22, 28 and so on, not {depth}")
-        self.stem = nn.Conv2d(inputs, 16, 3, padding=1, bias=False)
+        self.stem = Conv2d(inputs, 16, 3, padding=1, bias=False)
         self.blocks = nn.Sequential()
         channels = 16
         for group in range(3):
@@ -41,7 +42,7 @@ class WideResNet(nn.Module):
         self.norm = nn.BatchNorm2d(channels)
         self.head = nn.Linear(channels, outputs)
         for module in self.modules():
-            if isinstance(module, nn.Conv2d):
+            if isinstance(module, Conv2d):
                 nn.init.kaiming_normal_(module.weight, a=0.1, mode="fan_out")
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
