@@ -14,6 +14,7 @@ MISSING = ["", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#
 NO_VALUE = {"none", "-"}  # missing among numbers and dates, but possibly the name of a category
 BOOLEANS = dict.fromkeys(["true", "yes", "1"], 1.0) | dict.fromkeys(["false", "no", "0"], 0.0)
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
+CURRENCY = re.compile(r"\s?[$€£¥₹]\s?")
 WHOLE = re.compile(r"^(-?\d+)[.,](00?|0000+)$")  # but 1,000 may be a thousand
 DAY_AND_MONTH = re.compile(r"(\d\d?)(?:[-/]|\.(?=\d\d?\.\d{4}))(\d\d?)[-/.](\d{4}|\d\d)( .*)?")
 DATE = re.compile(
@@ -33,6 +34,11 @@ def folded(value: object) -> str:
     return text.casefold() if len(text) > 1 else text
 
 
+def word(text: str) -> str:
+    """A category's or a group's name. A spreadsheet drops leading zeros, so they do not count."""
+    return folded(text.lstrip("0") or "0" if text.isdigit() else text)
+
+
 def distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """For each cell, its place in the list of the column's distinct texts. A missing cell's text is empty."""
     codes, values = pd.factorize(column.astype("string") if column.dtype == object else column)
@@ -42,7 +48,7 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
 
 def as_words(column: pd.Series) -> np.ndarray:
     codes, texts = distinct(column)
-    return np.array([folded(text) for text in texts], dtype=object)[codes]
+    return np.array([word(text) for text in texts], dtype=object)[codes]
 
 
 def refuse(column: pd.Series, wrong: np.ndarray, fault: str) -> None:
@@ -53,9 +59,15 @@ def refuse(column: pd.Series, wrong: np.ndarray, fault: str) -> None:
         raise InputError(f"{place} has {str(column.iloc[row])[:60]!r} in column {column.name}, {fault}")
 
 
+def plain_amount(text: str) -> str:
+    return CURRENCY.sub("", text.replace("\N{MINUS SIGN}", "-").lower())
+
+
 def number(text: str, decimal: str | None) -> float:
     """NaN if the text is none. Thousands may be set apart, where the decimal mark is known."""
-    text = text.replace("\N{MINUS SIGN}", "-").lower()
+    text = plain_amount(text)
+    if text.endswith("%"):
+        return number(text[:-1].rstrip() + "e-2", decimal)
     if decimal:
         thousands = "[ ',]" if decimal == "." else "[ '.]"
         if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({thousands}\d{{3}})+([{decimal}]\d+)?", text):

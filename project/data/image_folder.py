@@ -39,6 +39,10 @@ class ImageFolder(ImageData):
         at_most(MAX_SIZE, size=size)
         self.size = size
         self.held_out["test"] = test_fraction
+        self.names: list[str] = []  # of the files, for the predictions of a fold
+
+    def sample_ids(self, split: str) -> dict[str, Any]:
+        return {"file": [self.names[index] for index in self.splits[split].subset]} if self.names else {}
 
     def unpack(self, archive: Path) -> Path:
         def extract(folder: Path) -> None:
@@ -68,7 +72,8 @@ class ImageFolder(ImageData):
 
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
         self.path = str(root := existing(self.path, "a folder that has a folder of images for each class"))
-        found = self.find(root if root.is_dir() else self.unpack(root))
+        folder = root if root.is_dir() else self.unpack(root)
+        found = self.find(folder)
         classes = keep_trained(list(found["train"]), self.inherited) if found["train"] else []
         if len(classes) < 2:
             raise InputError(
@@ -81,6 +86,8 @@ class ImageFolder(ImageData):
                 fix = suggestion(unknown, classes) or "; add it or remove it"
                 raise InputError(f"the class {unknown} is in {split}/ but not in train/ of {root}{fix}")
         files = [file for groups in found.values() for group in groups.values() for file in group]
+        if self.folds:
+            self.names = [file.relative_to(folder).as_posix() for file in files]
         labels = {
             split: np.repeat([places[name] for name in groups], [len(group) for group in groups.values()])
             for split, groups in found.items()

@@ -14,7 +14,7 @@ from torch import Tensor
 from project.batch import Batch, DataInfo
 from project.data.limits import fits_disk
 from project.data.names import listed
-from project.data.samples import Arrays, SampleData, describe, hold_out
+from project.data.samples import Arrays, SampleData, describe
 from project.data.storage import BLOCK, cached, digest
 from project.errors import InputError, at_least
 from project.run.terminal import progress
@@ -71,7 +71,8 @@ class ImageData(SampleData):
         self.split_seed, self.held_out = split_seed, {"val": val_fraction}
 
     def fingerprint(self, key: str, labels: dict[str, Any], classes: list[str]) -> str:
-        return digest(key, classes, self.to_hold_out(labels), self.split_seed)
+        fold = [self.folds, self.fold] if self.folds else []
+        return digest(key, classes, self.to_hold_out(labels), self.split_seed, *fold)
 
     def to_hold_out(self, present: Container[str]) -> dict[str, float]:
         return {name: share for name, share in self.held_out.items() if name not in present}
@@ -100,7 +101,7 @@ class ImageData(SampleData):
         indices = dict(zip(labels, np.split(np.arange(len(y)), ends[:-1]), strict=True))
         wanted = self.to_hold_out(labels)
         pool = indices["train"]
-        indices |= {name: pool[part] for name, part in hold_out(y[pool], wanted, self.split_seed).items()}
+        indices |= {name: pool[part] for name, part in self.divide(y[pool], wanted, self.split_seed).items()}
         splits: dict[str, Any] = {
             name: Arrays(x, y, indices[name]) for name in ("train", "val", "test") if name in indices
         }

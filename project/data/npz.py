@@ -10,7 +10,7 @@ from project.batch import DataInfo
 from project.data.array_files import PLAIN, array_names, looks_channels_last, numbers, pair_up, read_arrays
 from project.data.labels import number_labels
 from project.data.names import listed, passed_over
-from project.data.samples import Arrays, SampleData, describe, hold_out
+from project.data.samples import Arrays, SampleData, describe
 from project.data.storage import existing
 from project.errors import InputError, at_least
 
@@ -92,9 +92,9 @@ class Npz(SampleData):
                 raise InputError(f"{path} has only one class; a classifier needs at least 2")
             if len(empty := np.setdiff1d(np.arange(len(classes)), labels["train"])):
                 self.notes.append(f"no training rows of: {listed([classes[label] for label in empty])}")
-        if "val" not in splits:
+        if "val" not in splits or self.folds:
             x, y = splits["train"].x, splits["train"].y
-            parts = hold_out(y if self.labels else np.zeros(len(y)), {"val": self.val_fraction}, self.split_seed)
+            parts = self.divide(y, {} if "val" in splits else {"val": self.val_fraction}, self.split_seed)
             splits |= {name: Arrays(x, y, indices) for name, indices in parts.items()}
         info, splits = describe(splits, classes)
         if moved:

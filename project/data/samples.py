@@ -11,11 +11,12 @@ from torch import Tensor
 
 from project.batch import DataInfo
 from project.data.base import DataModule
+from project.data.folds import deal, strata_of, stratum_of_each_group
 from project.data.limits import fits_memory
 from project.data.mapped import MapsByName
 from project.data.names import listed
 from project.data.storage import digest
-from project.errors import InputError
+from project.errors import InputError, at_least
 
 __all__ = ["Arrays", "SampleData", "describe"]
 
@@ -105,15 +106,50 @@ class SampleData(DataModule):
     Args:
         replacement: Draw every batch independently. An epoch is then as many steps as one pass would take.
         drop_last: Leave out an epoch's short last batch, in training only.
+        folds: Cut the training data into so many folds, and validate on the one that `fold` numbers from 0.
     """
 
-    def __init__(self, replacement: bool = False, drop_last: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self, replacement: bool = False, drop_last: bool = False, folds: int | None = None, fold: int = 0, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.replacement, self.drop_last = replacement, drop_last
+        at_least(2, folds=folds)
+        if not 0 <= fold < (folds or 1):
+            raise InputError(f"fold {fold} does not exist; set data.folds to K, and data.fold from 0 to K - 1")
+        self.replacement, self.drop_last, self.folds, self.fold = replacement, drop_last, folds, fold
+        self.divided: dict[str, np.ndarray] = {}  # what `divide` returned
+
+    def divide(
+        self, y: np.ndarray, fractions: dict[str, float], seed: int, groups: np.ndarray | None = None
+    ) -> dict[str, np.ndarray]:
+        """Indices into the training data's targets `y`, for `train` and for each split of `fractions`.
+
+        Samples with equal `groups` stay together. With `folds`, `test` is what it would be without, and the rest is
+        shared between `train` and `val`; a validation split of the data's own is then not used.
+        """
+        groups = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
+        classes = np.zeros(len(y)) if y.dtype.kind == "f" else strata_of(y)
+        chosen = hold_out(stratum_of_each_group(classes, groups), fractions, seed)
+        self.divided = {name: np.flatnonzero(np.isin(groups, part)) for name, part in chosen.items()}
+        if self.folds:
+            if "val" not in fractions:
+                self.notes.append(f"fold {self.fold} of {self.folds} takes the place of the data's validation split")
+            pool = np.setdiff1d(np.arange(len(y)), self.divided.get("test", []))
+            inside = deal(strata_of(y[pool]), groups[pool], self.folds, seed) == self.fold
+            self.divided |= {"train": pool[~inside], "val": pool[inside]}
+        return self.divided
+
+    def sample_ids(self, split: str) -> dict[str, Any]:
+        """Columns that name a split's samples in a file of predictions. Without any, they are numbered from 0."""
+        return {"row": self.divided[split].tolist()} if self.folds and split == "val" else {}
 
     @cached_property
     def _loaded(self) -> tuple[DataInfo, dict[str, Any]]:
         info, splits = super()._loaded
+        if self.folds and not self.divided:
+            raise InputError(
+                f"{type(self).__name__} has no folds, as its `load` does not call `divide`; omit data.folds"
+            )
         if info.classes:
             self.notes.insert(0, f"{len(info.classes):,} classes: {listed(info.classes)}")
         return info, splits

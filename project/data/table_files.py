@@ -17,7 +17,7 @@ from typing import Any
 import pandas as pd
 from pandas.io.common import get_handle
 
-from project.data.cells import MISSING, folded
+from project.data.cells import MISSING, folded, plain_amount
 from project.errors import InputError, suggestion
 
 __all__: list[str] = []
@@ -26,7 +26,7 @@ HEAD = 1000  # rows from which the separator, the header and the decimal mark ar
 CHUNK = 2_000_000  # cells that are parsed at a time
 BEYOND = " "  # stands for the cell after the last named one, which a separator at the end of a line leaves empty
 SEPARATORS = "\t;|,"  # a tie goes to the first, as commas are common inside cells
-MARKED = re.compile(r"[-+]?[\d.,]*([.,])\d+([eE][-+]?\d+)?")  # a number, and the last mark in it
+MARKED = re.compile(r"[-+]?[\d.,'\s]*([.,])\d+([eE][-+]?\d+)?")  # a number, and the last mark in it
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a little above one, or above a thousand
 
 
@@ -174,7 +174,7 @@ def decimal_mark(cells: Iterable[str], separator: str, path: Path) -> str | None
     """The mark that most numbers show to be decimal, or None if they have none."""
     marks: Counter[str] = Counter()
     doubtful = None
-    for number in filter(None, map(MARKED.fullmatch, cells)):
+    for number in filter(None, (MARKED.fullmatch(plain_amount(cell).rstrip("% ")) for cell in cells)):
         cell, mark = number[0], number[1]
         if GROUPED.fullmatch(cell) and (mark == "," or separator == ";"):
             doubtful = cell

@@ -1,0 +1,30 @@
+"""Sharing samples out among the folds of a cross-validation, by class and with each group in one piece."""
+
+import numpy as np
+
+from project.errors import InputError
+
+__all__: list[str] = []
+
+
+def strata_of(y: np.ndarray) -> np.ndarray:
+    """What every fold should have its share of: the classes, or the tenths of the range of a real target."""
+    first = y.reshape(len(y), -1)[:, 0]
+    return np.quantile(first, np.arange(1, 10) / 10).searchsorted(first) if y.dtype.kind == "f" else first
+
+
+def stratum_of_each_group(strata: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """A group counts as the rarest stratum in it. `groups` numbers them from 0, without a gap."""
+    _, inverse, counts = np.unique(strata, return_inverse=True, return_counts=True)
+    rarest_first = np.lexsort((strata, counts[inverse]))
+    return strata[rarest_first[np.unique(groups[rarest_first], return_index=True)[1]]]
+
+
+def deal(strata: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """Each sample's fold. Groups are sorted by stratum and size, and then dealt like cards."""
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    if len(sizes) < folds:
+        raise InputError(f"{len(sizes)} samples or groups are too few for {folds} folds; lower data.folds")
+    chance = np.random.default_rng([seed, folds]).random(len(sizes))
+    order = np.lexsort((chance, -sizes, stratum_of_each_group(strata, groups)))
+    return (order.argsort() % folds)[groups]
