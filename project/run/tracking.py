@@ -1,14 +1,12 @@
 """The copy of a run in Weights & Biases. The run folder is the record, so nothing that W&B does may end a run."""
 
-import configparser
-import netrc
 import os
+import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from project.run.terminal import notice
 from project.settings.compose import PACKAGE
@@ -16,91 +14,155 @@ from project.settings.sections import Wandb
 
 __all__: list[str] = []
 
+INIT_SECONDS, FINISH_SECONDS = 30, 60  # the longest waits for the server
+# Beside `wandb.run`, these names of the module stand for the open run's own.
+SHORTCUTS = (
+    *("log", "config", "summary", "define_metric", "watch", "unwatch", "save", "alert", "mark_preempting"),
+    *("log_artifact", "use_artifact", "log_model", "use_model", "link_model"),
+)
 
-def has_credentials() -> bool:
-    """Look where the client looks. Asking the client would take it online."""
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    with suppress(OSError, configparser.Error, netrc.NetrcParseError):
-        files = configparser.ConfigParser()
-        files.read(
-            [Path(os.environ.get("WANDB_CONFIG_DIR", "~/.config/wandb")).expanduser() / "settings", "wandb/settings"]
-        )
-        if any(files.get("default", key, fallback=None) for key in ("api_key", "identity_token_file")):
-            return True
-        url = os.environ.get("WANDB_BASE_URL") or files.get("default", "base_url", fallback="https://api.wandb.ai")
-        return urlsplit(url).netloc in netrc.netrc(os.environ.get("NETRC")).hosts
-    return False
+
+def choose_mode(asked: str) -> str:
+    """The config's mode. For `auto`, W&B's own, as WANDB_MODE or `wandb offline` set it. Online needs credentials."""
+    if asked == "auto":
+        asked = os.environ.get("WANDB_MODE") or asked  # the client reads it once, and a notebook may change it later
+    if asked in ("offline", "disabled"):
+        return asked
+    import wandb
+
+    own = (wandb.run or wandb.setup()).settings.mode
+    if own != "online" or wandb.run:  # `login` would say no, whatever the credentials
+        return own if asked == "auto" else asked
+    if wandb.login(prompt=False, verify=False):
+        return "online"
+    if asked == "online":
+        notice("W&B has no credentials, so the run is logged offline; run `wandb login`")
+    return "offline"
+
+
+def project_name(given: str) -> str:
+    name = re.sub(r"[/\\#?%:]", "-", given)[:128]
+    if name != given:
+        notice(f"a W&B project cannot be called {given}, so it is {name}; a team's name goes into wandb.entity")
+    return name
 
 
 class Tracker:
-    """One W&B run. Opening the same id again goes on in the same run."""
+    """One W&B run, which is `wandb.run` until `finish`. Opening the same id again goes on in the same run."""
 
     def __init__(self, options: Wandb, folder: Path, run_id: str, config: dict[str, Any]) -> None:
         self.run: Any = None
         self.folder = folder
-        self.mode: str = options.mode
-        if self.mode == "auto":
-            self.mode = os.environ.get("WANDB_MODE") or ("online" if has_credentials() else "offline")
-        if self.mode == "online":
+        self.step: Callable[[], int] | None = None  # tells the step of a row that the user's own code logs
+        self.mode = "offline"
+        self._ended: set[str] = set()  # what has failed, and is not tried again
+        self._before: dict[str, Any] = {}  # what the names of the module stood for
+        with self._guard("the run is logged offline"):
+            self.mode = choose_mode(options.mode)
+        if self.mode in ("online", "shared"):
             with self._guard("the run is logged offline"):
                 self._start(options, run_id, config)
-            self.mode = "online" if self.run else "offline"
         if self.mode != "disabled" and not self.run:
             with self._guard():
+                self._start_offline(options, run_id, config)
+        if not self.run:  # a user's `wandb.log` then does nothing, where it would raise
+            self.mode = "disabled"
+            with suppress(Exception):
                 self._start(options, run_id, config)
+
+    def _start_offline(self, options: Wandb, run_id: str, config: dict[str, Any]) -> None:
+        import wandb
+
+        if self.mode != "offline" and not wandb.run:
+            wandb.teardown()  # the client holds on to the id of a run that failed to start
+        self.mode = "offline"
+        self._start(options, run_id, config)
 
     def _start(self, options: Wandb, run_id: str, config: dict[str, Any]) -> None:
         import wandb
 
-        if self.mode == "online" and not has_credentials():
-            raise RuntimeError("no credentials; run `wandb login`")
-        self.run = wandb.init(
+        self._before = {name: getattr(wandb, name) for name in ("run", *SHORTCUTS)}
+        own = wandb.Settings() if self.mode == "disabled" else wandb.setup().settings
+        run = wandb.init(
             mode=self.mode,  # type: ignore[arg-type]
-            dir=self.folder,
+            dir=None if self.mode == "disabled" else self.folder,
             id=run_id,
-            resume="allow" if self.mode == "online" else None,
-            project=options.project or os.environ.get("WANDB_PROJECT") or PACKAGE.name,
+            resume="allow",  # offline too: `wandb sync` then appends each part to those before it
+            project=project_name(options.project or os.environ.get("WANDB_PROJECT") or own.project or PACKAGE.name),
             entity=options.entity,
-            name=options.name or self.folder.name,
+            name=options.name or os.environ.get("WANDB_NAME") or own.run_name or self.folder.name,
             group=options.group,
             tags=options.tags,
             notes=options.notes,
-            reinit="create_new",
-            settings=wandb.Settings(silent=True, console="off", init_timeout=30, finish_timeout=60),
+            reinit="create_new",  # a run that the user has open stays open
+            settings=wandb.Settings(
+                silent=True,
+                console="off",
+                init_timeout=INIT_SECONDS,
+                finish_timeout=FINISH_SECONDS,
+                finish_timeout_raises=True,
+            ),
         )
-        self.run.config.update(config, allow_val_change=True)
+        run.config.update(config, allow_val_change=True)
         # The step is a metric and the x axis. W&B's own counter drops the rows that a resumed run logs again.
-        self.run.define_metric("*", step_metric="step")
+        run.define_metric("*", step_metric="step")
+        plain_log = run.log
+
+        def log(data: Mapping[str, Any], step: int | None = None, commit: bool | None = None) -> None:
+            if step is None and self.step:
+                step = self.step()
+            plain_log(dict(data) if step is None else {"step": step, **data}, commit=commit)
+
+        run.log = log  # type: ignore[method-assign]
+        self.run = wandb.run = run
+        for name in SHORTCUTS:
+            setattr(wandb, name, getattr(run, name))
+
+    def _takes(self, kind: str) -> bool:
+        return bool(self.run) and self.mode != "disabled" and kind not in self._ended
 
     @contextmanager
-    def _guard(self, outcome: str = "going on without it") -> Iterator[None]:
+    def _guard(self, outcome: str = "going on without it", ends: str = "") -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self.run = None
-            notice(f"W&B failed ({' '.join(str(error).split())[:200]}); {outcome}")
+            self._ended.add(ends)
+            notice(f"W&B failed ({' '.join(str(error).split())[:200] or type(error).__name__}); {outcome}")
 
     def log(self, row: dict[str, Any], tables: dict[str, list[list[Any]]] | None = None) -> None:
         """Log metrics, and tables whose first row is their header."""
-        if self.run:
+        if tables and self._takes("rows") and self._takes("tables"):
             import wandb
 
-            with self._guard():
-                media = {name: wandb.Table(columns=rows[0], data=rows[1:]) for name, rows in (tables or {}).items()}
-                self.run.log(row | media)
+            # Online, a table needs an answer from the server, where a row only joins a queue.
+            with self._guard("going on without tables", ends="tables"):
+                media = {name: wandb.Table(columns=rows[0], data=rows[1:]) for name, rows in tables.items()}
+                self.run.log(media, commit=False)
+        if self._takes("rows"):
+            with self._guard(ends="rows"):
+                self.run.log(row)
 
     def log_model(self, checkpoint: Path) -> None:
-        if self.run:
-            with self._guard():
+        if self._takes("rows"):
+            with self._guard("the model is not stored there"):
                 self.run.log_artifact(checkpoint, name=f"model-{self.run.id}", type="model", aliases=["best"])
 
     def finish(self, exit_code: int = 0) -> str | None:
         """Close the run, and return where to see it: its address, or the command that uploads it."""
-        if self.run:
-            with self._guard():
-                run, self.run = self.run, None
-                url = run.url if self.mode == "online" else None
+        if not self.run:
+            return None
+        import wandb
+
+        run, self.run, where = self.run, None, None
+        parts = shlex.quote(str(self.folder / "wandb"))
+        with self._guard():
+            try:
+                url = None if run.offline else run.url
                 run.finish(exit_code)
-                return url or f"wandb sync {shlex.quote(str(self.folder / 'wandb'))}/offline-run-*"
-        return None
+                where = url or f"wandb sync {parts}/offline-run-*"
+            except TimeoutError:
+                where = f"wandb sync --no-skip-online {parts}/*run-*"
+            finally:
+                for name, value in self._before.items():
+                    setattr(wandb, name, value)
+        return None if self.mode == "disabled" else where
