@@ -1,7 +1,20 @@
+# ruff: noqa: E402
 import gc
 import os
+import re
+import sys
 from pathlib import Path
 from unittest import mock
+
+# No test depends on what its machine happens to have. Lightning reads the rank as it is imported, so this comes first.
+JOB = r"(SLURM|TORCHELASTIC|PET|MASTER|LOCAL|GROUP|ROLE|OMPI|PMIX?|LSB|JSM|KUBERNETES)_\w+|(NODE_)?RANK|WORLD_SIZE"
+TOOLS = r"(WANDB|PL|JSONARGPARSE|SBATCH)_\w+"
+TERMINAL = r"\w*COLOR\w*|TTY_\w+|TQDM_\w+"
+for variable in list(os.environ):
+    if re.fullmatch(f"{JOB}|{TOOLS}|{TERMINAL}", variable):
+        del os.environ[variable]
+os.environ.update(COLUMNS="120", LINES="50", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
+os.environ["no_proxy"] = f"127.0.0.1,localhost,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}"
 
 import pytest
 import torch
@@ -17,6 +30,14 @@ from tests import made_up
 from tests.toy import TOY
 
 SAMPLES = os.environ.get("PROJECT_DATA_DIR") and Path(os.environ["PROJECT_DATA_DIR"]).absolute()
+
+
+def pytest_configure(config):
+    if config.option.markexpr != "gpu":  # `make gpu` alone sees the GPUs
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # Warnings are errors here, and a stock Trainer gives these on some machines only.
+    for hint in ("The `srun` command is available", ".* available but not used", ".* does not have many workers"):
+        config.addinivalue_line("filterwarnings", f"ignore:{hint}")
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -42,15 +63,15 @@ def isolated(tmp_path, monkeypatch):
     """Every test has an empty working directory, one thread, and no W&B account."""
     before = dict(os.environ)
     monkeypatch.chdir(tmp_path)
-    for name in [name for name in os.environ if name.startswith("WANDB_")]:
-        del os.environ[name]
-    os.environ.update(PROJECT_DATA_DIR=str(tmp_path / "data"), OMP_NUM_THREADS="1", NETRC=str(tmp_path / "netrc"))
+    os.environ.update(PROJECT_DATA_DIR=str(tmp_path / "data"), NETRC=str(tmp_path / "netrc"))
     os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false", WANDB_BASE_URL="http://127.0.0.1:9")
     os.environ.update({f"WANDB_{kind}_DIR": str(tmp_path / ".wandb") for kind in ("CONFIG", "CACHE", "DATA")})
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
     torch.set_num_threads(1)
     Path("toy.yaml").write_text(yaml.safe_dump(nest(TOY)))
     yield
+    if "wandb" in sys.modules:
+        sys.modules["wandb"].teardown()  # the client keeps its settings and credentials for the whole process
     os.environ.clear()
     os.environ.update(before)
 
