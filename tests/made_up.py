@@ -7,6 +7,7 @@ import struct
 import tarfile
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 
@@ -71,7 +72,29 @@ def write_books(folder, count=10):
     return folder / "books_16384"
 
 
+def flats(rows=200, seed=0):
+    """A table with a column of every kind. `rent` follows from the area and the town, and `market` from the rent."""
+    rng = np.random.default_rng(seed)
+    area, town = rng.uniform(20, 120, rows).round(2), rng.choice(["Köln", "Bonn", "Ulm"], rows)
+    rent = (5000 + 10 * area + 400 * (town == "Köln")).round(1)
+    return pd.DataFrame(
+        {
+            "flat": [f"{number:04}" for number in range(rows)],
+            "area": area,
+            "town": town,
+            "floor": np.where(rng.random(rows) < 0.2, np.nan, rng.integers(9, size=rows)),
+            "lift": rng.choice(["yes", "no"], rows),
+            "listed": (np.datetime64("2024-01-01") + rng.integers(365, size=rows)).astype(str),
+            "country": "DE",
+            "advert": [f"a fine flat, number {number}" for number in range(rows)],
+            "rent": rent,
+            "market": np.where(rent > 5800, "dear", "cheap"),
+        }
+    )
+
+
 def write_all(folder):
+    flats().to_csv(folder / "flats.csv", index=False)
     (folder / "corpus.txt").write_text(prose(), encoding="utf-8")
     write_images(folder / "images")
     write_idx(folder / "idx")
