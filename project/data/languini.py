@@ -10,14 +10,16 @@ import torch
 from torch import Tensor
 
 from project.batch import IGNORE, DataInfo
+from project.data.limits import fits_memory
 from project.data.storage import content_key, existing, reading
+from project.data.subwords import sentencepiece_bytes
 from project.data.tape import TokenData, Windows
 from project.errors import InputError, at_least, suggestion
-from project.run.terminal import notice
 
 __all__ = ["Languini", "LanguiniTape"]
 
 VOCABULARY = 16_384
+VOCABULARY_FILE = "books_16384.vocab"
 END_OF_BOOK = 2
 LISTS = {
     "train": "train",
@@ -52,6 +54,15 @@ def read_list(path: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
     return names, lengths
 
 
+def read_vocabulary(file: Path) -> list[bytes]:
+    """What each token spells. SentencePiece lists a piece a line, with or without a tab and its score."""
+    with reading(file, "a vocabulary; give the .vocab file, not the .model"):
+        pieces = [line.partition("\t")[0] for line in file.read_text("utf-8-sig").rstrip("\n").split("\n")]
+    if len(pieces) != VOCABULARY:
+        raise InputError(f"{file} lists {len(pieces):,} tokens, not {VOCABULARY:,}; give {VOCABULARY_FILE}")
+    return [b"" if piece in ("<pad>", "<unk>") else sentencepiece_bytes(piece) for piece in pieces]
+
+
 class LanguiniTape(Windows):
     """The batches of upstream's iterator, with random access, and with targets padded by -100.
 
@@ -68,6 +79,8 @@ class LanguiniTape(Windows):
     ) -> None:
         super().__init__(batch_size, seq_len)
         self.path = existing(path, "the books_16384 folder")
+        size = batch_size * (24 * seq_len + 200)  # three int64 copies of a window, and a row's list of books
+        fits_memory(size, f"a batch of {batch_size:,} x {seq_len:,}", "lower data.batch_size or data.seq_len")
         self.names, self.lengths = read_list(self.path, split)
         self.books: list[list[int]] = [[] for _ in range(batch_size)]
         shortest = [(0, row) for row in range(batch_size)]
@@ -113,14 +126,31 @@ class Languini(TokenData):
     Args:
         val_batches: Validation is this many batches from the start of the `test` split.
         test_split: What the `test` command evaluates, in full.
+        vocabulary: languini-kitchen's books_16384.vocab. By default, it is looked for beside the lists.
     """
 
     def __init__(
-        self, path: str | None = None, val_batches: int = 512, test_split: Split = "test", **kwargs: Any
+        self,
+        path: str | None = None,
+        val_batches: int = 512,
+        test_split: Split = "test",
+        vocabulary: str | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(random_windows=False, **kwargs)
         at_least(1, val_batches=val_batches)
         self.path, self.val_batches, self.test_split = path, val_batches, test_split
+        self.vocabulary = vocabulary
+
+    def spelling(self, path: Path) -> dict[str, Any]:
+        """The tokens' bytes, as the run stores them. Once it has, it no longer needs the file."""
+        if self.inherited and len(stored := self.inherited.preprocessing.get("token_bytes", [])) == VOCABULARY:
+            return {"token_bytes": stored}
+        file = existing(self.vocabulary, VOCABULARY_FILE) if self.vocabulary else path.parent / VOCABULARY_FILE
+        if file.exists():
+            return {"token_bytes": [piece.hex() for piece in read_vocabulary(file)]}
+        self.notes.append(f"no val/bpb and no `generate` without {file}; copy it from languini-kitchen")
+        return {}
 
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
         path = existing(self.path or self.home / "books/books_16384", "your books_16384 folder (there is no download)")
@@ -133,8 +163,9 @@ class Languini(TokenData):
         ]
         fingerprint = content_key(self.home, [list_file(path, "train"), list_file(path, "test"), *books])
         sizes = {name: int(lists[split][1].sum()) for name, split in splits.items()}
-        notice("the bytes of Languini's tokens are not known, so there is no val/bpb, no text sample and no `generate`")
-        return DataInfo(VOCABULARY, VOCABULARY, [self.seq_len], fingerprint, sizes, tokens=True), splits
+        info = DataInfo(VOCABULARY, VOCABULARY, [self.seq_len], fingerprint, sizes, tokens=True)
+        info.preprocessing = self.spelling(path)
+        return info, splits
 
     def source(self, split: str, rows: int, device: torch.device) -> LanguiniTape:
         limit = self.val_batches if split == "val" else None

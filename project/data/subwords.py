@@ -33,6 +33,12 @@ def tokenizer_for(data: DataModule, name: str | None) -> dict[str, Any]:
     return stored
 
 
+def sentencepiece_bytes(piece: str) -> bytes:
+    return (
+        bytes.fromhex(piece[3:5]) if re.fullmatch("<0x[0-9A-F]{2}>", piece) else piece.replace("\u2581", " ").encode()
+    )
+
+
 def token_bytes(tokenizer: Any) -> list[bytes]:
     """What each token spells, in either of the two notations: byte-level BPE's, or SentencePiece's."""
     # Byte-level BPE writes a printable byte as itself, and the others, in order, as the characters from 256 on.
@@ -46,10 +52,8 @@ def token_bytes(tokenizer: Any) -> list[bytes]:
     for piece, token in vocabulary.items():
         if byte_level and token not in added:
             spelled[token] = piece.translate(to_latin1).encode("latin-1", errors="replace")
-        elif re.fullmatch("<0x[0-9A-F]{2}>", piece):
-            spelled[token] = bytes.fromhex(piece[3:5])
         else:
-            spelled[token] = piece.replace("\u2581", " ").encode()
+            spelled[token] = sentencepiece_bytes(piece)
     return spelled
 
 

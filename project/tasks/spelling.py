@@ -1,8 +1,10 @@
 """Between a language model's tokens and text. A token stands for one byte, or, as a subword, for any number."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -34,19 +36,22 @@ class Spelling:
             text = prompt.encode(errors="replace").decode()  # a command line may hold bytes that are no text
             tokens = open_tokenizer(self.stored).encode(text, add_special_tokens=False).ids
         else:
-            tokens = self.longest_matches(prompt.encode(errors="surrogateescape"))
+            tokens = [token for word in re.split("(?<! )(?= )", prompt) for token in self.merged(word)]
         return tokens or [self.ids.get(b"\n", 0)]
 
-    def longest_matches(self, text: Any) -> list[int]:
-        tokens, done, longest = [], 0, max(map(len, self.bytes))
-        while done < len(text):
-            candidates = (text[done : done + size] for size in range(longest, 0, -1))
-            piece = next((piece for piece in candidates if piece in self.ids), None)
-            if piece is None:
-                char = text.decode(errors="replace")[len(text[: done + 1].decode(errors="replace")) - 1]
+    def merged(self, word: str) -> list[int]:
+        """SentencePiece's BPE, in which neighbours merge in the order of their ids. Bytes have nothing to merge."""
+        pieces = [char.encode(errors="surrogateescape") for char in word]
+        while merges := [(self.ids[a + b], i) for i, (a, b) in enumerate(pairwise(pieces)) if a + b in self.ids]:
+            _, place = min(merges)
+            pieces[place : place + 2] = [pieces[place] + pieces[place + 1]]
+        tokens = []
+        for piece in pieces:
+            parts = [piece] if piece in self.ids else [bytes([byte]) for byte in piece]
+            if not all(part in self.ids for part in parts):
+                char = piece.decode(errors="replace")
                 raise InputError(f"the prompt has {char!r}, which is outside the run's vocabulary; leave it out")
-            tokens.append(self.ids[piece])
-            done += len(piece)
+            tokens += [self.ids[part] for part in parts]
         return tokens
 
     def text(self, tokens: Iterator[int], length: int) -> Iterator[str]:

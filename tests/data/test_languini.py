@@ -1,3 +1,4 @@
+import math
 import random
 from pathlib import Path
 
@@ -42,10 +43,11 @@ def test_validation_is_the_start_of_the_test_split(files):
     )
 
 
-def test_it_reports_perplexity_and_says_what_it_cannot_do(files, capsys, refused, cli):
+def test_without_the_vocabulary_it_reports_perplexity_and_says_what_is_missing(files, refused, cli):
     run = project.fit("languini", small("languini", files))
     assert run.summary["final"].keys() == {"val/loss", "val/perplexity"}
-    assert "no val/bpb" in capsys.readouterr().err
+    data = Languini(files / "books_16384")
+    assert not data.info.preprocessing and "books_16384.vocab" in data.notes[0]
     assert "which bytes" in refused("generate", run.path)
     assert cli("test", run.path, "--data.test_split", "java") != cli("test", run.path)
 
@@ -59,3 +61,31 @@ def test_a_missing_book_and_a_foreign_token_name_their_file(files, refused):
     assert "train_3.npy is missing" in refused(
         "fit", "--config", "languini", *flags(small("languini", files) | {"data.path": "books/books_16384"})
     )
+
+
+PIECES = ["<pad>", "<unk>", "<D>", *(f"<0x{byte:02X}>" for byte in range(256)), "bc", "ab", "▁a", *"abc▁é"]
+PIECES += [f"▁{number}é" for number in range(16384 - len(PIECES))]
+
+
+def test_the_vocabulary_gives_the_metric_by_bytes_and_generate(files, cli):
+    path = write_books(Path("books"))
+    Path("books/books_16384.vocab").write_text("\n".join(PIECES) + "\n", "utf-8-sig", newline="\r\n")
+    run = project.fit("languini", small("languini", files) | {"data.path": path})
+    Path("books/books_16384.vocab").unlink()
+    cli("test", run.path)
+    rows = run.config["data"]["init_args"]["eval_batch_size"]
+    targets = [token for _, y in LanguiniTape(path, "test", rows, 9) for token in y[y >= 0].tolist()]
+    size = sum(1 if 3 <= token < 259 else len(PIECES[token].replace("▁", " ").encode()) for token in targets)
+    metrics = run.summary["metrics"]
+    expected = math.exp(metrics["test/loss"] * len(targets) / size)
+    assert metrics["test/normalised_perplexity"] == pytest.approx(expected, rel=1e-5)
+    assert "é" in cli("generate", run.path, "--prompt", "abc", "--length", 80, "--seed", 0)
+    tokens = run.load().spelling.tokens("abc a ü")
+    assert [PIECES[token] for token in tokens] == ["a", "bc", "▁a", "▁", "<0xC3>", "<0xBC>"]
+
+
+@pytest.mark.parametrize(("content", "message"), [(b"a\nb\n", "lists 2 tokens"), (b"\n\xff", "not the .model")])
+def test_another_vocabulary_is_refused(content, message, files):
+    Path("other").write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        Languini(files / "books_16384", vocabulary="other").load()
