@@ -30,12 +30,16 @@ PLAIN = {f"{role}{split and '_'}{split}" for split, role in MEANINGS.values()}  
 CHANNELS = (1, 3, 4)
 
 
+def meaning_of(name: str) -> tuple[str, str] | None:
+    return MEANINGS.get(re.sub(r"[-_. ]", "", name.lower()))
+
+
 def pair_up(names: Iterable[str], path: Path) -> dict[str, tuple[str, str]]:
     """The names of each split's inputs and targets. A plain name goes before any other spelling."""
     names = list(names)
     found: dict[tuple[str, str], list[str]] = {}
     for name in names:
-        if meaning := MEANINGS.get(re.sub(r"[-_. ]", "", name.lower())):
+        if meaning := meaning_of(name):
             found.setdefault(meaning, []).append(name)
     pairs = {}
     for split, key in {"train": "train" if ("train", "x") in found else "", "val": "val", "test": "test"}.items():
@@ -50,6 +54,15 @@ def pair_up(names: Iterable[str], path: Path) -> dict[str, tuple[str, str]]:
             raise InputError(f"{' and '.join(rivals)} in {path} mean the same; keep one, or rename the others")
         pairs[split] = x[0], y[0]
     return pairs
+
+
+def input_name(names: list[str], path: Path) -> str:
+    """Which array of a file holds the inputs to predict for."""
+    meant = [name for name in names if meaning_of(name) in [(split, "x") for split in ("", "train", "val", "test")]]
+    for candidates in ([name for name in names if name == "x"], meant, names):
+        if len(candidates) == 1:
+            return candidates[0]
+    raise InputError(f"{path} needs an array named x, but has: {', '.join(names)}")
 
 
 def array_names(path: Path) -> list[str]:
@@ -80,13 +93,14 @@ def looks_channels_last(shape: tuple[int, ...]) -> bool:
     return len(shape) == 4 and shape[3] in CHANNELS and shape[1] > max(CHANNELS)
 
 
-def numbers(array: np.ndarray, where: str, first: int = 0) -> np.ndarray:
-    """The array as float32, all of it finite. `first` is the number of its first row, for the message."""
+def numbers(array: np.ndarray, where: str, first: int = 0, double: bool = False) -> np.ndarray:
+    """The array as float32 or float64, all of it finite. `first` is the number of its first row, for the message."""
     if array.dtype.kind not in "biuf" or not array.ndim or not array.size:
         raise InputError(f"{where} is {array.dtype} {array.shape}; it must be real numbers, a row for each sample")
-    fits_memory(4 * array.size, f"{where}, as float32,", "use fewer rows")
+    dtype = np.dtype(np.float64 if double else np.float32)
+    fits_memory(dtype.itemsize * array.size, f"{where}, as {dtype},", "use fewer rows")
     with np.errstate(over="ignore"):
-        array = array.astype(np.float32, copy=False)
+        array = array.astype(dtype, copy=False)
     if len(rows := np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(axis=1))):
         raise InputError(f"{where} has a NaN or an infinity in row {first + rows[0]}; fill in or drop such rows")
     return array

@@ -21,6 +21,7 @@ class Collated:
     dataset: Any
     split: str
     classes: int | None = None
+    double: bool = False  # set by the data module
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -32,7 +33,7 @@ class Collated:
             reseed("sample", seed, step, row)  # random transforms then repeat, in any worker and after a resume
             samples.append(self.dataset[index])
         try:
-            batch = apply_to_collection(default_collate(samples), Tensor, usual_type)
+            batch = apply_to_collection(default_collate(samples), Tensor, usual_type, self.double)
             x, y = batch if isinstance(batch, list | tuple) else (dict(batch), None)
         except (RuntimeError, TypeError, ValueError) as error:
             raise InputError(

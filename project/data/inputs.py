@@ -4,15 +4,16 @@ import itertools
 import math
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
 
 from project.batch import DataInfo
+from project.data.array_files import array_names, input_name, numbers
 from project.data.image_files import decode, images_under
-from project.data.npz import numbers
 from project.data.storage import reading
 from project.errors import InputError
 
@@ -22,43 +23,52 @@ Ids = Mapping[str, Any]  # what names the rows: a column's name, and a value for
 
 
 def image_blocks(files: Sequence[Path], info: DataInfo, rows: int) -> Iterator[np.ndarray]:
+    ranges = info.preprocessing.get("pixel_ranges")
     for first in range(0, len(files), rows):
-        yield np.stack([decode(file, info.shape) for file in files[first : first + rows]])
+        yield np.stack([decode(file, info.shape, ranges) for file in files[first : first + rows]])
 
 
-def array_blocks(path: Path, info: DataInfo, rows: int) -> Iterator[np.ndarray]:
-    """The file's array `x`, or its only one, a block at a time: `np.load` would read all of it."""
-    with reading(path, "an .npz of plain arrays"), zipfile.ZipFile(path) as archive:
-        if "x.npy" not in (names := archive.namelist()) and len(names) != 1:
-            raise InputError(f"{path} needs an array named x, but has: {', '.join(name[:-4] for name in names)}")
-        with archive.open("x.npy" if len(names) > 1 else names[0]) as file:
-            old = np.lib.format.read_magic(file) == (1, 0)
-            shape, by_column, dtype = (
-                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-            )(file)
-            size, pixels = math.prod(info.shape), info.mean is not None
-            fits = math.prod(shape[1:]) == size and (
-                len(info.shape) == 1 or list(shape[1:]) in (info.shape, info.shape[1:])
-            )
-            if not fits or not shape[0] or pixels and dtype != np.uint8:
-                wanted = f"{'uint8 ' if pixels else ''}(N, {', '.join(map(str, info.shape))})"
-                raise InputError(f"x in {path} is {dtype} {shape}, but this run takes {wanted}")
-            rows = shape[0] if by_column else rows  # a column-major array has no rows to read one by one
-            for first in range(0, shape[0], rows):
-                block = np.frombuffer(bytearray(file.read(rows * size * dtype.itemsize)), dtype)
-                block = block.reshape((-1, *shape[1:]), order="F" if by_column else "C").reshape(-1, *info.shape)
-                yield block if pixels else numbers(block, f"x in {path}", first)
+@contextmanager
+def open_array(path: Path) -> Iterator[IO[bytes]]:
+    """An `.npy` file, or the one within an `.npz` that holds inputs."""
+    with reading(path, "a plain array"), ExitStack() as stack:
+        if path.suffix.lower() == ".npy":
+            yield stack.enter_context(path.open("rb"))
+        else:
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            yield stack.enter_context(archive.open(f"{input_name(array_names(path), path)}.npy"))
 
 
-def read_input(path: object, info: DataInfo, rows: int) -> Iterator[tuple[Any, Ids]]:
+def array_blocks(path: Path, info: DataInfo, rows: int, double: bool) -> Iterator[np.ndarray]:
+    """The file's inputs, a block at a time: `np.load` would read all of them."""
+    with open_array(path) as file:
+        old = np.lib.format.read_magic(file) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        shape, by_column, dtype = read_header(file)
+        size, pixels, given = math.prod(info.shape), info.mean is not None, list(shape[1:])
+        trained_so = info.preprocessing.get("channels_last", False)
+        channels_last = given == [*info.shape[1:], info.shape[0]] and (trained_so or pixels and given != info.shape)
+        fits = len(info.shape) == 1 or channels_last or given in (info.shape, info.shape[1:])
+        if not fits or math.prod(given) != size or not shape[0] or pixels and dtype != np.uint8:
+            wanted = f"{'uint8 ' if pixels else ''}(N, {', '.join(map(str, info.shape))})"
+            raise InputError(f"x in {path} is {dtype} {shape}, but this run takes {wanted}")
+        rows = shape[0] if by_column else rows  # a column-major array has no rows to read one by one
+        for first in range(0, shape[0], rows):
+            block = np.frombuffer(bytearray(file.read(rows * size * dtype.itemsize)), dtype)
+            block = block.reshape((-1, *given), order="F" if by_column else "C")
+            block = (np.moveaxis(block, -1, 1) if channels_last else block).reshape(-1, *info.shape)
+            yield block if pixels else numbers(block, f"x in {path}", first, double)
+
+
+def read_input(path: object, info: DataInfo, rows: int, double: bool = False) -> Iterator[tuple[Any, Ids]]:
     """Batches of `rows` inputs, each with the numbers of its rows or the names of its files."""
     if info.tokens:
         raise InputError("--input takes images or arrays, and this run's inputs are tokens; for text, use `generate`")
     if not isinstance(path, Path):
         raise InputError("this run was not trained on a table; give the path of a folder of images, or of an .npz file")
     names: Iterator[Any]
-    if path.suffix.lower() == ".npz":
-        blocks, column, names = array_blocks(path, info, rows), "row", itertools.count()
+    if path.suffix.lower() in (".npz", ".npy"):
+        blocks, column, names = array_blocks(path, info, rows, double), "row", itertools.count()
     elif info.mean is None:
         raise InputError(f"this run was not trained on images; give --input an .npz file, not {path}")
     elif files := images_under(path):

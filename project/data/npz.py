@@ -11,10 +11,20 @@ from project.data.array_files import PLAIN, array_names, looks_channels_last, nu
 from project.data.labels import number_labels
 from project.data.names import listed, passed_over
 from project.data.samples import Arrays, SampleData, describe
-from project.data.storage import existing
+from project.data.storage import digest, existing
 from project.errors import InputError, at_least
 
 __all__ = ["Npz"]
+
+
+def fingerprint(splits: dict[str, Arrays]) -> str:
+    """Of the values as float32, so that it is the same at any `trainer.precision`."""
+
+    def rounded(array: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return array.astype(np.float32) if array.dtype == np.float64 else array
+
+    return digest([(rounded(arrays.x), rounded(arrays.y), arrays.subset) for arrays in splits.values() if len(arrays)])
 
 
 class Npz(SampleData):
@@ -60,9 +70,10 @@ class Npz(SampleData):
         stored = read_arrays(path, [name for pair in pairs.values() for name in pair])
         splits: dict[str, Arrays] = {}
         for split, (x_name, y_name) in pairs.items():
-            x, y = numbers(stored.pop(x_name), f"{x_name} in {path}"), np.atleast_1d(stored[y_name])
+            x = numbers(stored.pop(x_name), f"{x_name} in {path}", double=self.double)
+            y = np.atleast_1d(stored[y_name])
             if not (self.labels and y.dtype.kind in "SU"):
-                y = numbers(y, f"{y_name} in {path}")
+                y = numbers(y, f"{y_name} in {path}", double=self.double)
             if len(x) != len(y) or y.ndim > 2 or self.labels and y.size != len(y):
                 wanted = f"({len(x)},)" if self.labels else f"({len(x)},) or ({len(x)}, outputs)"
                 raise InputError(
@@ -96,7 +107,7 @@ class Npz(SampleData):
             x, y = splits["train"].x, splits["train"].y
             parts = self.divide(y, {} if "val" in splits else {"val": self.val_fraction}, self.split_seed)
             splits |= {name: Arrays(x, y, indices) for name, indices in parts.items()}
-        info, splits = describe(splits, classes)
+        info, splits = describe(splits, classes, fingerprint(splits))
         if moved:
             info.preprocessing["channels_last"] = True
         return info, splits

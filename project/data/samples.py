@@ -28,13 +28,15 @@ class Table(Protocol):
         """The samples at `indices`. Any randomness must come from `key`: (seed, step, row of the first)."""
 
 
-def usual_type(tensor: Tensor) -> Tensor:
-    """NumPy makes float64 by default, and networks take float32."""
-    return tensor.float() if tensor.dtype == torch.float64 else tensor
+def usual_type(tensor: Tensor, double: bool = False) -> Tensor:
+    """NumPy makes float64 by default, and networks take float32, unless the run is in `double` precision."""
+    return tensor.float() if tensor.dtype == torch.float64 and not double else tensor
 
 
 class Arrays(MapsByName):
     """Inputs and targets, samples first: tensors, arrays or memory maps. `subset` picks some without copying them."""
+
+    double = False  # set by the data module
 
     def __init__(self, x: Any, y: Any, subset: Any = None) -> None:
         if len(x) != len(y):
@@ -51,7 +53,8 @@ class Arrays(MapsByName):
             array.index_select(0, indices) if isinstance(array, Tensor) else torch.from_numpy(array[indices.numpy()])
             for array in (self.x, self.y)
         )
-        return usual_type(x), y.long() if y.dtype in (torch.uint8, torch.int16, torch.int32) else usual_type(y)
+        y = y.long() if y.dtype in (torch.uint8, torch.int16, torch.int32) else y
+        return usual_type(x, self.double), usual_type(y, self.double)
 
     def targets(self) -> np.ndarray:
         y = np.asarray(self.y.cpu() if isinstance(self.y, Tensor) else self.y)
@@ -59,9 +62,11 @@ class Arrays(MapsByName):
 
     def to(self, device: torch.device) -> "Arrays":
         try:
-            return Arrays(*(part.to(device) for part in self.gather(torch.arange(len(self)))))
+            moved = Arrays(*(part.to(device) for part in self.gather(torch.arange(len(self)))))
         except torch.OutOfMemoryError:
             raise InputError(f"the data does not fit on {device}; add --data.on_device false") from None
+        moved.double = self.double
+        return moved
 
 
 @dataclass
@@ -143,6 +148,11 @@ class SampleData(DataModule):
         """Columns that name a split's samples in a file of predictions. Without any, they are numbered from 0."""
         return {"row": self.divided[split].tolist()} if self.folds and split == "val" else {}
 
+    @property
+    def double(self) -> bool:
+        """Whether the run trains in float64, so that data must not be rounded to float32 on the way."""
+        return str(self.settings.get("trainer.precision")).startswith("64")
+
     @cached_property
     def _loaded(self) -> tuple[DataInfo, dict[str, Any]]:
         info, splits = super()._loaded
@@ -150,6 +160,9 @@ class SampleData(DataModule):
             raise InputError(
                 f"{type(self).__name__} has no folds, as its `load` does not call `divide`; omit data.folds"
             )
+        for table in splits.values():
+            if hasattr(table, "double"):
+                table.double = self.double
         if info.classes:
             self.notes.insert(0, f"{len(info.classes):,} classes: {listed(info.classes)}")
         return info, splits
@@ -190,8 +203,9 @@ def hold_out(groups: np.ndarray, fractions: dict[str, float], seed: int) -> dict
         raise InputError(f"the held-out fractions {fractions} must be at least 0, and less than 1 together")
     rng = np.random.default_rng(seed)
     parts: dict[str, list[np.ndarray]] = {name: [] for name in ("train", *fractions)}
-    for group in np.unique(groups):
-        left = rng.permutation(np.flatnonzero(groups == group))
+    order = np.argsort(groups, kind="stable")
+    for members in np.split(order, np.unique(groups[order], return_index=True)[1][1:]):
+        left = rng.permutation(members)
         for name, count in [(name, max(round(share * len(left)), share > 0)) for name, share in fractions.items()]:
             taken, left = np.split(left, [min(count, len(left) - 1)])
             parts[name].append(taken)

@@ -48,5 +48,5 @@ class Cosine(SampleData):
         splits = {}
         for name, size in self.sizes.items():
             x = torch.empty(size, self.features).uniform_(-10, 10, generator=generator)
-            splits[name] = Arrays(x, x.cos())
+            splits[name] = Arrays(x, (x.double() if self.double else x).cos())
         return describe(splits, fingerprint=digest(self.seed, self.sizes, self.features))

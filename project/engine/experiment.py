@@ -79,7 +79,7 @@ def build(
     trainer, record = make_trainer(vars(parts.trainer), config, folder, run is not None, callbacks)
 
     data = parts.data
-    data.seed, data.inherited = seed, info
+    data.seed, data.settings, data.inherited = seed, settings, info
     if run and not os.environ.get("PROJECT_DATA_DIR") and os.path.isdir(run.metadata["data_dir"]):
         data.home = Path(run.metadata["data_dir"])  # the run's caches, whatever the working directory is now
     if info is None:

@@ -12,7 +12,7 @@ from torchmetrics.classification import MulticlassAccuracy, MulticlassConfusionM
 from project.batch import Batch, DataInfo
 from project.errors import InputError
 from project.tasks.base import Task
-from project.tasks.metrics import Auroc, ClassCounts, defined
+from project.tasks.metrics import Auroc, ClassCounts, defined, widened
 
 __all__ = ["Classifier"]
 
@@ -96,4 +96,4 @@ class Classifier(Task):
         return results
 
     def prediction(self, output: Tensor) -> Tensor:
-        return output.float().softmax(dim=-1)
+        return widened(output).softmax(dim=-1)

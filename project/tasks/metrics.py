@@ -17,6 +17,11 @@ __all__: list[str] = []
 Pair = Callable[[Any, Any], tuple[Tensor, Tensor]]  # (output, y) -> predicted and true values, each (rows, outputs)
 
 
+def widened(values: Tensor) -> Tensor:
+    """As float32, unless they are wider than that already."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
 def defined(values: dict[str, Any], *names: str) -> dict[str, Any]:
     """The values, without those of `names` that are NaN."""
     return {name: value for name, value in values.items() if not (name in names and value.isnan())}

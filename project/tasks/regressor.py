@@ -10,7 +10,7 @@ from torchmetrics import Metric
 from project.batch import DataInfo
 from project.errors import InputError
 from project.tasks.base import Task
-from project.tasks.metrics import R2, MeanError, defined
+from project.tasks.metrics import R2, MeanError, defined, widened
 
 __all__ = ["Regressor"]
 
@@ -34,7 +34,7 @@ class Regressor(Task):
 
     def in_own_unit(self, values: Tensor) -> Tensor:
         scale = self.info.preprocessing.get("target", {})
-        return values.float() * scale["std"] + scale["mean"] if "std" in scale else values
+        return widened(values) * scale["std"] + scale["mean"] if "std" in scale else values
 
     def prediction(self, output: Tensor) -> Tensor:
         return self.in_own_unit(output)

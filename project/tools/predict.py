@@ -27,6 +27,7 @@ from project.engine.evaluation import Weights
 from project.engine.experiment import Experiment
 from project.errors import InputError
 from project.run.files import atomic, csv_rows
+from project.tasks.metrics import widened
 
 __all__: list[str] = []
 
@@ -57,7 +58,7 @@ class Spool(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        block = (outputs.float() if outputs.is_floating_point() else outputs).cpu().numpy()
+        block = (widened(outputs) if outputs.is_floating_point() else outputs).cpu().numpy()
         self.values.write(block.tobytes())
         self.rows, self.shape, self.dtype = self.rows + len(block), block.shape[1:], block.dtype
 
@@ -133,7 +134,8 @@ def predictions(
             if hasattr(data, "read_input"):
                 batches = spool.batches(data.read_input(source, task.info))
             else:
-                batches = spool.batches(inputs.read_input(source, task.info, data.eval_batch_size or data.batch_size))
+                rows, double = data.eval_batch_size or data.batch_size, trainer.precision == "64-true"
+                batches = spool.batches(inputs.read_input(source, task.info, rows, double))
         trainer.callbacks.append(spool)  # type: ignore[attr-defined]
         trainer.predict(task, dataloaders=batches, return_predictions=False)
         nameless = source is None and not spool.id_columns
