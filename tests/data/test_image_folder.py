@@ -11,6 +11,7 @@ import project
 from project.data.image_files import decode
 from project.data.image_folder import ImageFolder
 from project.data.images import crop_and_flip
+from project.data.inputs import read_input
 from project.tasks.classifier import Classifier
 
 from tests.helpers import small
@@ -107,3 +108,61 @@ def test_augmentation_does_not_depend_on_the_split_of_the_batch(files, monkeypat
         results.append(torch.cat(seen))
         seen.clear()
     assert torch.equal(results[0], results[1]) and not torch.equal(results[0], results[2])
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["Training Validation Testing", "TRAIN dev test", "seg_train/seg_train valset seg_test", "train2 val2 test2"],
+)
+def test_the_usual_names_of_splits_are_splits(names):
+    for name, count in zip(names.split(), (4, 3, 2), strict=True):
+        write_images(Path("set/wrapper", name), count=count)
+    info = ImageFolder(path="set").info
+    assert (info.classes, info.sizes) == (["blue", "red"], {"train": 8, "val": 6, "test": 4})
+
+
+@pytest.mark.parametrize("classes", [["bus", "car", "train"], ["test tube", "train station", "zoo"]])
+def test_a_class_may_be_called_train(classes):
+    assert ImageFolder(path=write_images(Path("set"), classes)).info.classes == classes
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        ("train/a train/b extra/a", "extra lies beside train/"),
+        ("train/a train/b val/a valid/a", "second val split"),
+        ("val/a test/a", "none for training"),
+        ("train/cat train/dog test/Cat", "did you mean cat?"),
+        ("train test", "in no class's folder"),
+    ],
+)
+def test_a_layout_that_makes_no_sense_is_named(folders, message, refused):
+    write_images(Path("set"), folders.split(), count=2)
+    assert message in refused("fit", "--config", "image_folder", "--data.path", "set")
+
+
+def test_the_header_gives_the_classes_and_what_was_passed_over(files, capsys):
+    folder = write_images(Path("set"))
+    (folder / "red/again").symlink_to("..")
+    (folder / "red/gone.png").symlink_to("nothing.png")
+    (folder / "red/raw.cr2").touch()
+    run = project.fit("image_folder", small("image_folder", files) | {"data.path": folder})
+    printed = " ".join("".join(capsys.readouterr()).split())
+    assert sum(run.data["sizes"].values()) == 24
+    assert all(part in printed for part in ("2 classes: blue, red", "red/again", "red/gone.png", "red/raw.cr2"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "black", "white"),
+    [("f4", 0, 1), ("f4", 0, 255), ("f4", -1000, 3000), ("i4", 0, 255), ("i4", -5, 2**30), ("u2", 0, 4095)],
+)
+def test_deep_images_keep_their_picture_and_their_brightness(dtype, black, white):
+    ramp = np.linspace(0, 1, 64).reshape(8, 8)
+    for name, picture in {"bright": ramp, "dark": ramp / 8}.items():
+        Path("set", name).mkdir(parents=True)
+        Image.fromarray((black + picture * (white - black)).astype(dtype)).save(f"set/{name}/0.tif")
+    data = ImageFolder(path="set", size=8)
+    pixels = data.splits["train"].gather(torch.arange(2))[0]
+    assert pixels[:, 0].numpy() == pytest.approx(255 * np.stack([ramp, ramp / 8]), abs=1.01)
+    ((predicted_from, _),) = read_input(Path("set/dark"), data.info, 4)
+    assert torch.equal(predicted_from, pixels[1:])

@@ -1,3 +1,6 @@
+import bz2
+import gzip
+import lzma
 import shutil
 from pathlib import Path
 
@@ -117,3 +120,17 @@ def test_changed_data_is_refused_and_moved_data_is_not(files, refused, cli):
 def test_shakespeare_has_nanogpts_split(sample):
     _, _, data = project.build("shakespeare", {"data.path": sample("tinyshakespeare.txt")})
     assert (data.info.inputs, data.info.sizes) == (65, {"train": 1_003_854, "val": 111_540})
+
+
+@pytest.mark.parametrize(("suffix", "library"), [("gz", gzip), ("bz2", bz2), ("XZ", lzma)])
+def test_a_compressed_text_reads_as_the_clean_one(suffix, library, refused):
+    (file := Path(f"book.txt.{suffix}")).write_bytes(packed := library.compress(CLEAN.encode()))
+    assert read(Text(file)) == CLEAN.encode()
+    file.write_bytes(packed[:-20])
+    assert f"cannot read {file.absolute()}" in refused("fit", "--config", "text", "--data.path", file)
+
+
+@pytest.mark.parametrize(("kind", "name"), [("zip", ".zip"), ("gztar", ".tar")])
+def test_an_archive_is_named_as_such(kind, name, files, refused):
+    archive = shutil.make_archive("books", kind, files, "corpus.txt")
+    assert f"it is a {name} file" in refused("fit", "--config", "text", "--data.path", archive)
