@@ -2,14 +2,14 @@
 
 import argparse
 import gc
+import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from project.errors import InputError
-from project.settings.compose import Settings, compose, flatten, nest, parse_value
+from project.settings.compose import Settings, compose, gather, nest, to_yaml
 
 if TYPE_CHECKING:
     from project.engine.evaluation import Weights
@@ -50,19 +50,32 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         """Options that the command does not have itself become `overrides`."""
-        names = []
-        if self.takes_settings:
-            for name in dict.fromkeys(word.partition("=")[0] for word in words if word.startswith("--")):
-                with suppress(argparse.ArgumentError):
-                    self.add_argument(name, dest=name, type=parse_value, metavar="VALUE", help=argparse.SUPPRESS)
-                    names.append(name)
-        args = self.parse_args(words)
-        args.overrides = flatten({name[2:]: getattr(args, name) for name in names})
+        own, options, remaining = [], [], iter(words)
+        for word in remaining:
+            name, equals, value = word.partition("=")
+            if (
+                self.takes_settings
+                and name.startswith("--")
+                and name != "--"
+                and name not in self._option_string_actions
+            ):
+                value = value if equals else next(remaining, "--")
+                if not equals and value.startswith("--"):  # argparse would also refuse `-1e-3`
+                    self.error(f"argument {name}: expected one argument")
+                options.append((name[2:], value))
+            else:
+                own.append(word)
+        for key, value in options:
+            if key.endswith(".help"):
+                print_class_help(key.removesuffix(".help"), value)
+                self.exit()
+        args = self.parse_args(own)
+        args.overrides = gather(options)
         return args
 
 
 def as_path(text: str) -> Path:
-    return Path(text).expanduser()
+    return Path(os.path.expanduser(text))
 
 
 def as_pair(text: str) -> tuple[str, str]:
@@ -83,12 +96,17 @@ def import_lightning() -> None:
 
 
 def print_config(settings: Settings) -> None:
-    import yaml
-
     import_lightning()
     from project.settings import schema
 
-    print(yaml.safe_dump(nest(schema.resolve(settings)), sort_keys=False, allow_unicode=True), end="")
+    print(to_yaml(nest(schema.resolve(settings))), end="")
+
+
+def print_class_help(key: str, name: str) -> None:
+    import_lightning()
+    from project.settings import schema
+
+    print(schema.class_help(key, name), end="")
 
 
 def weights_from(args: Any) -> "Weights | None":

@@ -6,12 +6,12 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import yaml
 from filelock import FileLock, Timeout
 
 from project.errors import InputError
 from project.run.files import atomic, csv_rows, writing
-from project.settings.compose import Source, read_yaml
+from project.settings.compose import Source
+from project.settings.yaml_text import read_yaml, to_yaml
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -105,7 +105,7 @@ class RunFolder:
 
 def write_config(path: Path, config: dict[str, Any]) -> None:
     with atomic(path / "config.yaml") as partial:
-        partial.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), encoding="utf-8")
+        partial.write_text(to_yaml(config), encoding="utf-8")
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:

@@ -6,6 +6,8 @@ import torch
 import yaml
 
 import project
+from project.cli import main
+from project.settings import schema
 from project.settings.compose import compose
 
 from tests.helpers import CLI, assert_same_run, checkpoint, run_process
@@ -43,6 +45,18 @@ from tests.helpers import CLI, assert_same_run, checkpoint, run_process
         ("--config nowhere.yaml", "no config file"),
         ("--config debugg", "did you mean debug?"),
         ("--ckpt_path x", "resume RUN"),
+        ("--config ~x", "no config file or recipe ~x"),
+        ("--config .", "cannot read ."),
+        ("--model missing.yaml", "cannot read missing.yaml"),
+        ("--model.network Nett", "give its whole path"),
+        ("--model torch.nn.Linear", "expected a subclass of LightningModule"),
+        ("--optimizer.lr 1", "no class for `optimizer`"),
+        ("--model.schedule.warmup x", "model.schedule.warmup cannot be 'x': expected float"),
+        ("--wandb.tags [1,a]", "wandb.tags cannot be [1, 'a']: expected list[str]"),
+        ("--trainer.callbacks+ EarlyStopping", "trainer.callbacks.monitor is required"),
+        ("--trainer.callbacks+ Timer --trainer.callbacks.verbos 1", "did you mean trainer.callbacks.verbose?"),
+        ("--trainer.max_steps+ 1", "trainer.max_steps cannot be"),
+        ("--wandb.tags " + "[" * 60, "nested more than 50 levels"),
         ("--trainer.max_steps", "expected one argument"),
     ],
 )
@@ -64,12 +78,60 @@ def test_a_missing_device_is_named(refused):
         (b"trainer:\n  max_step: 3\n", "did you mean trainer.max_steps?"),
         (b"trainer: 3\n", "trainer"),
         (b"# caf\xe9\n", "save it as UTF-8"),
+        (b"wandb: {name: 2024}", "wandb.name cannot be 2024: expected str; put it in quotes"),
+        (b"patience: !!int x", "does not fit its type"),
+        (b"model: &a {network: *a}", "line 1: *a stands inside its own value"),
         (b"", "holds no settings"),
     ],
 )
 def test_a_bad_file_gets_a_short_error(content, message, refused):
     Path("bad.yaml").write_bytes(content)
     assert message in refused("fit", "--config", "toy.yaml", "--config", "bad.yaml")
+
+
+def aliases(levels, form):
+    return "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {form.replace('X', f'*a{n}')}\n" for n in range(levels))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (aliases(40, "[X, X, X]"), "aliases add more than"),
+        (aliases(40, "{<<: [X, X, X]}"), "aliases add more than"),
+        (aliases(400, "[X]"), "nested more than"),
+        ("a: " + "[" * 1_000_000, "nested more than"),
+        ("? " + "a." * 5000 + "\n: 1", "nested more than"),
+        ("#" * 10_000_001, "too large"),
+    ],
+    ids=range(6),
+)
+@pytest.mark.skipif(sys.platform != "linux", reason="caps the memory with ulimit")
+def test_a_file_beyond_the_limits_is_refused_in_little_memory(content, message):
+    Path("bad.yaml").write_text(content)
+    done = run_process("bash", "-c", 'ulimit -v 500000; exec "$@"', "-", *CLI, "fit", "--config", "bad.yaml")
+    assert done.returncode == 2 and message in done.stderr
+
+
+def test_aliases_and_merge_keys_work():
+    Path("mine.yaml").write_text("model: {a: {b: &b {<<: {x: 1, y: 1}, y: 2}}}\ndata: {<<: *b, x: 3}")
+    assert compose("mine.yaml") == {"model.a.b.x": 1, "model.a.b.y": 2, "data.x": 3, "data.y": 2}
+
+
+def test_a_path_is_made_absolute_and_an_address_is_not():
+    assert compose([], {"data.path": Path("toy.yaml")}) == {"data.path": str(Path("toy.yaml").absolute())}
+    assert compose([], {"data.path": "s3://bucket/x"}) == {"data.path": "s3://bucket/x"}
+
+
+def test_help_lists_the_arguments_of_a_class(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["fit", "--optimizer.help", "SGD"])
+    printed = capsys.readouterr().out
+    assert "--optimizer.momentum" in printed and "--optimizer.params" not in printed
+
+
+def test_precision_may_be_left_to_the_engine():
+    settings = schema.resolve({"trainer.precision": "auto"})
+    assert settings["trainer.precision"] == schema.instantiate(settings).trainer.precision == "auto"
 
 
 def test_an_overlay_alone_is_refused(refused):
@@ -109,6 +171,7 @@ def test_a_stored_config_repeats_its_run_and_another_seed_does_not():
     assert run.metadata["format"] == 1 and run.metadata["versions"]["torch"].startswith(torch.__version__[:4])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", ["--help", "fit --help", "recipes", "compare runs"])
 def test_quick_commands_import_no_torch(words):
     project.fit("toy.yaml")
