@@ -70,7 +70,7 @@ def base_classes(hint: Any) -> list[type]:
 
 def subclasses(base: type) -> Iterator[type]:
     yield base
-    for child in type.__subclasses__(base):
+    for child in base.__subclasses__():
         yield from subclasses(child)
 
 
@@ -125,7 +125,7 @@ def passed_by_caller(settings: Mapping[str, Any], key: str) -> set[str]:
     if key == "model":
         return {info_parameter(settings) or ""}
     hints = alternatives((parameter(settings, key) or Parameter(Any)).type)
-    arguments = next((get_args(each)[0] for each in hints if get_origin(each) is Callable and get_args(each)), [])
+    arguments: Any = next((get_args(each)[0] for each in hints if get_origin(each) is Callable and get_args(each)), [])
     return set(list(section_parameters(settings, key) or {})[: len(arguments) if isinstance(arguments, list) else 0])
 
 

@@ -73,7 +73,7 @@ def check_limits(text: str | bytes) -> None:
         if len(around) - 1 + depth > MAX_DEPTH:
             problem = f"it is nested more than {MAX_DEPTH} levels deep; flatten it"
         if problem:
-            raise OverLimit(problem=problem, problem_mark=event.start_mark)
+            raise OverLimit(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]
 
 
 class OverLimit(yaml.MarkedYAMLError):

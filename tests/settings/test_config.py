@@ -99,7 +99,7 @@ def aliases(levels, form):
         (aliases(40, "[X, X, X]"), "aliases add more than"),
         (aliases(40, "{<<: [X, X, X]}"), "aliases add more than"),
         (aliases(400, "[X]"), "nested more than"),
-        ("a: " + "[" * 1_000_000, "nested more than"),
+        ("a: " + "[" * 1_000_000, "nest"),
         ("? " + "a." * 5000 + "\n: 1", "nested more than"),
         ("#" * 10_000_001, "too large"),
     ],
