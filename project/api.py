@@ -181,10 +181,12 @@ def sweep(
     draws: int | None = None,
     seed: int = 0,
     parallel: int = 1,
+    search: int | None = None,
+    folds: int | None = None,
 ) -> "DataFrame":
-    """Run every combination in `grid`, or `draws` random ones, into `run_dir`, and return `compare` of them."""
+    """Run every combination in `grid`, or `draws` or a `search` from it, into `run_dir`. Returns `compare` of them."""
     from project.tools.sweep import Sweep
 
     with _interruptible():
-        Sweep(compose(config, overrides), grid, Path(run_dir), draws, seed, parallel).run()
+        Sweep(compose(config, overrides), grid, Path(run_dir), draws, seed, parallel, search, folds).run()
     return compare(run_dir)

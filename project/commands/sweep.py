@@ -1,33 +1,67 @@
-"""Train over a grid of settings, or over random draws. The same command again finishes what is left."""
+"""Train over a grid, random draws, a search or folds. The same command again finishes what is left."""
+
+import os
+from argparse import Namespace
 
 from project.commands.arguments import Parser, as_path, import_lightning
 from project.commands.compare import print_comparison
 from project.errors import InputError, RunError
+from project.run.terminal import command, show
 from project.settings.compose import compose
 from project.tools.compare import Comparison, find_runs
 from project.tools.processes import warm_up
 from project.tools.sweep import Sweep
 
 
-def main(words: list[str]) -> None:
-    parser = Parser("sweep", __doc__, settings=True)
-    parser.add_config()
-    parser.add_grid(required=True)
-    parser.add_argument("--run_dir", type=as_path, required=True, metavar="DIR", help="gets one run folder a trial")
+def add_options(parser: Parser) -> None:
+    parser.add_grid(required=False)
     ranges = "a --grid may then be KEY=uniform(A,B), KEY=log(A,B) or KEY=int(A,B)"
     parser.add_argument("--draws", type=int, metavar="N", help=f"draw N trials at random; {ranges}")
-    parser.add_argument("--seed", type=int, default=0, help="of the draws (default: 0)")
+    parser.add_argument("--search", type=int, metavar="N", help="as --draws, but Optuna picks, and stops poor trials")
+    parser.add_argument("--folds", type=int, metavar="K", help="train each setting on K folds of the data")
+    parser.add_argument("--seed", type=int, default=0, help="of the draws or the search (default: 0)")
     parser.add_argument("--parallel", type=int, default=1, metavar="N", help="run N trials at a time (default: 1)")
-    args = parser.parse(words)
+
+
+def sweep_from(args: Namespace) -> Sweep:
     grid = dict(args.grid)
     if len(grid) < len(args.grid):
         raise InputError("a key is in --grid twice; give all its values at once, as KEY=A,B")
-    sweep = Sweep(compose(args.config, args.overrides), grid, args.run_dir, args.draws, args.seed, args.parallel)
+    settings = compose(args.config, args.overrides)
+    return Sweep(settings, grid, args.run_dir, args.draws, args.seed, args.parallel, args.search, args.folds)
+
+
+def near(path: os.PathLike[str]) -> str:
+    return min(os.path.relpath(path), str(path), key=len)
+
+
+def print_best(sweep: Sweep, comparison: Comparison) -> None:
+    row, paths = comparison.best()
+    config = comparison.runs[paths[0]][0]
+    setting = " ".join(f"--{key} {show(config.get(key)) or 'null'}" for key in sweep.grid if key in row)
+    print(f"\nbest     {show(row['metric'])} {show(row['mean'])}{' with ' if setting else ''}{setting}")
+    print(f"again    {command('fit', '--config', near(paths[0] / 'config.yaml'))}")
+    for title, name in [("picture", "search.png"), ("held out", "out_of_fold.csv")]:
+        if (sweep.run_dir / name).exists():
+            print(f"{title:<9}{show(near(sweep.run_dir / name))}")
+
+
+def main(words: list[str]) -> None:
+    parser = Parser("sweep", __doc__, settings=True)
+    parser.add_config()
+    parser.add_argument("--run_dir", type=as_path, required=True, metavar="DIR", help="gets one run folder a trial")
+    add_options(parser)
+    sweep = sweep_from(parser.parse(words))
     warm_up()
     import_lightning()
     failed = sweep.run()
     print()
     if any(find_runs(sweep.run_dir)):
-        print_comparison(Comparison([sweep.run_dir]))
+        comparison = Comparison([sweep.run_dir])
+        print_comparison(comparison)
+        if comparison.groups() and (sweep.search or sweep.folds):
+            print_best(sweep, comparison)
+            if sweep.search:
+                return  # settings that fail are among a search's findings
     if failed:
-        raise RunError(f"{len(failed)} of {len(sweep.listed)} trials failed: {'; '.join(failed)}")
+        raise RunError(f"{len(failed)} of {sweep.size} trials failed: {'; '.join(failed[:10])}")

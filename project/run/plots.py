@@ -1,6 +1,7 @@
-"""Training curves."""
+"""Pictures: training curves, and the results of a search."""
 
 import io
+import math
 import textwrap
 from typing import Any
 
@@ -54,4 +55,33 @@ def curves(runs: dict[str, list[dict[str, Any]]], main_metric: str | None) -> Fi
         axes.grid(alpha=0.3)
         if legend:
             axes.legend(legend.values(), [plain(textwrap.fill(name, 70)) for name in legend], fontsize="small")
+    return figure
+
+
+def against_settings(points: list[tuple[dict[str, Any], float | None, str]], scales: dict[str, str], metric: str) -> Figure:
+    """A panel for each key. A point is a trial's settings, score and status; a scale is `list`, `log` or other."""
+    columns = min(len(scales), 4)
+    lines = math.ceil(len(scales) / columns)
+    figure = Curves(figsize=(1.5 + 3.5 * columns, 3.5 * lines), layout="constrained")
+    marks: dict[str, dict[str, Any]] = {
+        "pruned": {"facecolors": "none", "edgecolors": "0.6"},
+        "finished": {"color": "C0"},
+        "failed": {"color": "C3", "marker": "x", "clip_on": False},
+    }
+    for number, (key, scale) in enumerate(scales.items(), 1):
+        axes = figure.add_subplot(lines, columns, number, xlabel=plain(key))
+        if scale == "log":
+            axes.set_xscale("log")
+        for status, mark in marks.items():
+            chosen = [(settings[key], value) for settings, value, other in points if other == status]
+            if not chosen:
+                continue
+            x = [plain(str(setting)[-24:]) if scale == "list" else setting for setting, _ in chosen]
+            if status == "failed":  # without a score, so along the top edge
+                axes.scatter(x, [1] * len(x), transform=axes.get_xaxis_transform(), label=status, **mark)
+            else:
+                axes.scatter(x, [value for _, value in chosen], label=status, **mark)
+        axes.grid(alpha=0.3)
+    figure.axes[0].set_ylabel(plain(metric))
+    figure.axes[0].legend(fontsize="small")
     return figure

@@ -26,7 +26,7 @@ def show(value: Any) -> str:
     if value is None or value != value:
         return ""
     if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.5g}"
+        return f"{value:,.0f}" if 10_000 <= abs(value) < 1e9 else f"{value:.5g}"
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))
 
 

@@ -152,6 +152,13 @@ class Comparison:
             ranked.append((self._rank(self.runs[paths[0]][1], metric, mean), row, paths))
         return [(row, paths) for _, row, paths in sorted(ranked, key=lambda entry: entry[0])]
 
+    def best(self) -> tuple[Row, list[Path]]:
+        """The best of the settings that have finished all their seeds and folds, and its runs."""
+        groups = self.groups()
+        if not groups:
+            raise InputError(f"no run in {self.base} has finished; the same `sweep` command goes on with them")
+        return max(groups, key=lambda group: len(group[1]))
+
     def _mean_score(self, paths: list[Path]) -> float:
         return statistics.fmean(score(self.runs[path][1])[1] or 0 for path in paths)
 

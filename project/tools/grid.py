@@ -5,7 +5,7 @@ import itertools
 import math
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +39,9 @@ class Range:
         return value if self.kind == "int" else sorted([self.low, float(f"{value:.4g}"), self.high])[1]
 
 
+Space = dict[str, Range | list[Any]]  # the range, or the list of values, of each key
+
+
 def read_range(key: str, text: str) -> Range | None:
     match = re.fullmatch(r"(uniform|log|int)\((.*)\)", text.strip())
     if not match:
@@ -66,9 +69,8 @@ def read_list(text: str) -> list[Any]:
     return [parse_value(part.strip()) for part in parts if part]
 
 
-def read(grid: Grid) -> dict[str, Range | list[Any]]:
-    """The range, or the list of values, of each key."""
-    space: dict[str, Range | list[Any]] = {}
+def read(grid: Grid) -> Space:
+    space: Space = {}
     for key, values in grid.items():
         if key == "run_dir":
             raise InputError("run_dir cannot be in the grid: each trial gets a folder inside the sweep's own")
@@ -89,29 +91,52 @@ def check_count(count: int) -> None:
         )
 
 
-def draw(space: Mapping[str, Range | list[Any]], rng: random.Random) -> Settings:
+def draw(space: Space, rng: random.Random) -> Settings:
     return {key: values.draw(rng) if isinstance(values, Range) else rng.choice(values) for key, values in space.items()}
 
 
-def trials(grid: Grid, draws: int | None = None, seed: int = 0) -> list[Settings]:
-    """Every combination, or `draws` random ones. Seeds and folds are never drawn from: each draw gets all of them."""
-    at_least(1, draws=draws)
-    space = read(grid)
-    drawn = {key: values for key, values in space.items() if draws and key not in REPEATS}
-    crossed = {}
+def combinations(space: Space) -> list[Settings]:
+    lists = {}
     for key, values in space.items():
-        if key in drawn:
-            continue
         if isinstance(values, Range):
             fix = "give its values" if key in REPEATS else "give its values, or add --draws N or --search N"
             raise InputError(f"{key} is a range, which a grid cannot list; {fix}")
-        crossed[key] = values
-    check_count((draws or 1) * math.prod(map(len, crossed.values())))
+        lists[key] = values
+    check_count(math.prod(map(len, lists.values())))
+    return distinct(dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values()))
+
+
+def distinct(listed: Iterable[Settings]) -> list[Settings]:
+    return list({repr(trial): trial for trial in listed}.values())
+
+
+def varied_and_repeats(space: Space) -> tuple[Space, list[Settings]]:
+    """Seeds and folds are never drawn from: each setting gets all of them."""
+    varied = {key: values for key, values in space.items() if key not in REPEATS}
+    return varied, combinations({key: values for key, values in space.items() if key in REPEATS})
+
+
+def trials(grid: Grid, draws: int | None = None, seed: int = 0) -> list[Settings]:
+    """Every combination, or `draws` random ones."""
+    at_least(1, draws=draws)
+    if not draws:
+        return combinations(read(grid))
+    varied, repeats = varied_and_repeats(read(grid))
+    check_count(draws * len(repeats))
     rng = random.Random(seed)
-    points = [draw(drawn, rng) for _ in range(draws or 1)]
-    combinations = list(itertools.product(*crossed.values()))
-    found = [point | dict(zip(crossed, values, strict=True)) for point in points for values in combinations]
-    return list({repr(trial): trial for trial in found}.values())
+    points = [draw(varied, rng) for _ in range(draws)]
+    return distinct(point | repeat for point in points for repeat in repeats)
+
+
+def probes(space: Space) -> list[Settings]:
+    """Trials that show whether a search can work: one key at a time takes each listed value, or its range's ends."""
+    rng = random.Random(0)
+    telling = {
+        key: [values.low, values.high, values.draw(rng)] if isinstance(values, Range) else values[:100]
+        for key, values in space.items()
+    }
+    first = {key: values[0] for key, values in telling.items()}
+    return distinct(first | {key: value} for key, values in telling.items() for value in values)
 
 
 def label(trial: Settings) -> str:

@@ -62,8 +62,8 @@ class Plan(Protocol):
     def may_go_on(self, trial: Trial) -> bool:
         """Asked after each validation of a trial that is `prunable`."""
 
-    def ended(self, trial: Trial, killed: bool) -> None:
-        """The trial's process has ended, in whatever way."""
+    def ended(self, trial: Trial, outcome: str) -> None:
+        """The trial's process has ended: finished, pruned, failed or killed."""
 
 
 class Running:
@@ -115,12 +115,18 @@ def close(ended: Running, plan: Plan, board: Board) -> bool:
     try:
         if code - 128 in processes.STOPS and not ended.pruned:
             raise Interrupted(code - 128)
-        plan.ended(trial, killed=code < 0)
+        if code < 0:
+            outcome = "killed"
+        elif ended.pruned and trial.status == "interrupted":
+            outcome = "pruned"
+        else:
+            outcome = "failed" if code else "finished"
+        plan.ended(trial, outcome)
     finally:
         trial.lock.release()
-    well = code == 0 or trial.status == "pruned"
-    outcome = str(trial.status) if well else f"ended by {signal.Signals(-code).name}" if code < 0 else "failed"
-    board.ended(trial.folder, outcome, trial.summary if well else None)
+    well = outcome in ("finished", "pruned")
+    cause = f" by {signal.Signals(-code).name}" if code < 0 else ""
+    board.ended(trial.folder, outcome + cause, trial.summary if well else None)
     return well
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from project.errors import InputError, at_least
@@ -10,19 +11,19 @@ from project.run.folder import RunFolder, holds_run
 from project.run.terminal import notice, show
 from project.settings.compose import Settings, flatten, merge
 from project.tools import processes, scheduler
-from project.tools.grid import Grid, folder_name, label, trials
+from project.tools.grid import FOLD, Grid, check_count, folder_name, label, probes, read, trials, varied_and_repeats
 from project.tools.scheduler import Trial
 
 __all__: list[str] = []
 
 
-def check(settings: Settings, folder: Path) -> Settings | None:
+def check(settings: Settings, folder: Path | None) -> Settings | None:
     """Build the trial without running it. Returns its whole config, or None if it has finished."""
     from project.engine import experiment, resuming
     from project.settings import schema
 
     built = flatten(experiment.for_training(settings).record.config)
-    if holds_run(folder):
+    if folder and holds_run(folder):
         run = RunFolder(folder)
         changed = resuming.changes(schema.resolve(flatten(run.config)), built)
         if run.summary["status"] == "finished" and not changed:
@@ -32,9 +33,9 @@ def check(settings: Settings, folder: Path) -> Settings | None:
     return built
 
 
-def check_trial(base: Settings, changes: Settings, run_dir: Path) -> Settings | None:
+def check_trial(base: Settings, changes: Settings, folder: Path | None = None) -> Settings | None:
     try:
-        return check(merge(base, flatten(changes)), run_dir / folder_name(changes))
+        return check(merge(base, flatten(changes)), folder)
     except InputError as error:
         raise InputError(f"trial {label(changes)}: {error}") from error
 
@@ -46,8 +47,9 @@ class Listed:
         self.todo = []
         for number, changes in enumerate(listed, 1):
             title = f"{number} of {len(listed)}"
-            if settings := check_trial(base, changes, run_dir):
-                trial = Trial(title, changes, settings, run_dir / folder_name(changes))
+            folder = run_dir / folder_name(changes)
+            if settings := check_trial(base, changes, folder):
+                trial = Trial(title, changes, settings, folder)
                 self.todo.append((trial, trial.summary))
             else:
                 print(f"trial {title}: {show(label(changes))} (finished; skipped)", flush=True)
@@ -68,7 +70,7 @@ class Listed:
     def may_go_on(self, trial: Trial) -> bool:
         return True
 
-    def ended(self, trial: Trial, killed: bool) -> None:
+    def ended(self, trial: Trial, outcome: str) -> None:
         """The trial's folder says all there is to say."""
 
 
@@ -82,19 +84,57 @@ class Sweep:
     draws: int | None = None
     seed: int = 0
     parallel: int = 1
+    search: int | None = None
+    folds: int | None = None
 
     def __post_init__(self) -> None:
-        at_least(1, parallel=self.parallel)
+        at_least(1, parallel=self.parallel, search=self.search)
+        at_least(2, folds=self.folds)
         self.run_dir = Path(os.path.expanduser(self.run_dir)).absolute()
         if holds_run(self.run_dir):
             raise InputError(f"{self.run_dir} is a run; a sweep needs a folder of its own")
         if self.base.get("wandb.group") is None:
             self.base = self.base | {"wandb.group": self.run_dir.name}
-        self.listed = trials(self.grid, self.draws, self.seed)
+        if self.folds:
+            if self.grid.keys() & {FOLD, "data.folds"}:
+                raise InputError("--folds sets data.folds and data.fold; leave them out of the grid")
+            self.base = self.base | {"data.folds": self.folds}
+            self.grid = {**self.grid, FOLD: range(self.folds)}
+        if not self.grid:
+            raise InputError("there is nothing to vary; give --grid KEY=A,B, or --folds K")
+        # The trials to check beforehand, and how many can run at once.
+        self.listed = self._probes(self.search) if self.search else trials(self.grid, self.draws, self.seed)
+        self.size = self.search or len(self.listed)
+
+    def _probes(self, count: int) -> list[Settings]:
+        if self.draws:
+            raise InputError("--draws picks trials at random, and --search by the results; give one of them")
+        space = read(self.grid)
+        varied, repeats = varied_and_repeats(space)
+        if not varied:
+            raise InputError("--search needs a setting to choose, such as --grid 'model.optimizer.lr=log(1e-4,1e-1)'")
+        if varied.keys() & {"monitor", "monitor_mode"}:
+            raise InputError("a search ranks all trials by one metric; take monitor and monitor_mode out of the grid")
+        check_count(count * len(repeats))
+        if not find_spec("optuna"):
+            raise InputError('--search needs Optuna; install it with: pip install -e ".[search]"')
+        return probes(space)
 
     def run(self) -> list[str]:
         """Check the trials, then run those that have not finished. Returns the labels of the ones that failed."""
         processes.warm_up()
         with processes.stoppable():
-            failed = scheduler.run(Listed(self.base, self.listed, self.run_dir), self.parallel)
+            if self.search:
+                failed = self._search(self.search)
+            else:
+                failed = scheduler.run(Listed(self.base, self.listed, self.run_dir), self.parallel)
         return [label(trial.changes) for trial in failed]
+
+    def _search(self, count: int) -> list[Trial]:
+        from project.tools.search import Search
+
+        configs = [check_trial(self.base, changes) for changes in self.listed]
+        plan = Search(self.base, read(self.grid), self.run_dir, count, self.seed, configs[0] or {})
+        failed = scheduler.run(plan, self.parallel)
+        plan.draw_results()
+        return failed
