@@ -1,6 +1,29 @@
-"""Write predictions, in the input's order: a CSV of classes or values, or an .npz of arrays."""
+"""Write predictions, in the input's order: a CSV of classes or values, or an .npz of arrays.
 
-from project.commands.arguments import Parser, as_path, weights_from
+Given a sweep's folder, it writes the mean prediction of the best setting's folds and seeds.
+"""
+
+import os
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from project.commands.arguments import Parser, as_path, import_lightning, weights_from
+from project.run.folder import holds_run
+from project.run.terminal import show
+from project.settings.compose import compose
+
+if TYPE_CHECKING:
+    from project.engine.evaluation import Weights
+
+
+def best_of_sweep(args: Namespace) -> "list[Weights]":
+    import_lightning()
+    from project.tools.ensemble import members
+
+    weights = members(args.run, args.checkpoint, compose(args.config, args.overrides))
+    for one in weights:
+        print(f"using {show(os.path.relpath(one.path))}")
+    return weights
 
 
 def main(words: list[str]) -> None:
@@ -13,7 +36,8 @@ def main(words: list[str]) -> None:
     )
     parser.add_argument("--output", type=as_path, metavar="FILE", help="default: predictions.csv or predictions.npz")
     args = parser.parse(words)
-    if weights := weights_from(args):
+    of_sweep = args.run and os.path.isdir(args.run) and not holds_run(args.run)
+    if weights := best_of_sweep(args) if of_sweep and not (args.ckpt_path or args.print_config) else weights_from(args):
         from project.tools.predict import predict
 
         output, rows = predict(weights, args.input, args.output)

@@ -9,6 +9,7 @@ from project.errors import InputError, RunError
 from project.run.terminal import command, show
 from project.settings.compose import compose
 from project.tools.compare import Comparison, find_runs
+from project.tools.grid import OUT_OF_FOLD, PICTURE, REPEATS
 from project.tools.processes import warm_up
 from project.tools.sweep import Sweep
 
@@ -38,10 +39,10 @@ def near(path: os.PathLike[str]) -> str:
 def print_best(sweep: Sweep, comparison: Comparison) -> None:
     row, paths = comparison.best()
     config = comparison.runs[paths[0]][0]
-    setting = " ".join(f"--{key} {show(config.get(key)) or 'null'}" for key in sweep.grid if key in row)
+    setting = " ".join(f"{key}={show(config.get(key)) or 'null'}" for key in sweep.grid if key not in REPEATS)
     print(f"\nbest     {show(row['metric'])} {show(row['mean'])}{' with ' if setting else ''}{setting}")
     print(f"again    {command('fit', '--config', near(paths[0] / 'config.yaml'))}")
-    for title, name in [("picture", "search.png"), ("held out", "out_of_fold.csv")]:
+    for title, name in [("picture", PICTURE), ("held out", OUT_OF_FOLD)]:
         if (sweep.run_dir / name).exists():
             print(f"{title:<9}{show(near(sweep.run_dir / name))}")
 

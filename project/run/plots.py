@@ -13,6 +13,13 @@ __all__: list[str] = []
 LOSSES = ("train/loss", "train_loss", "val/loss", "val_loss")
 STYLES = ("-", "--", ":", "-.")
 COLORS = 10  # in matplotlib's cycle
+MARKS: dict[str, dict[str, Any]] = {
+    "finished": {"color": "C0", "marker": "o", "linestyle": ""},
+    "pruned": {"color": "0.6", "marker": "o", "linestyle": "", "fillstyle": "none"},
+    "failed": {"color": "C3", "linestyle": ":", "linewidth": 1},
+}
+
+Point = tuple[dict[str, Any], float | None, str]  # a trial's settings, score and status
 
 
 class Curves(Figure):
@@ -58,30 +65,25 @@ def curves(runs: dict[str, list[dict[str, Any]]], main_metric: str | None) -> Fi
     return figure
 
 
-def against_settings(points: list[tuple[dict[str, Any], float | None, str]], scales: dict[str, str], metric: str) -> Figure:
-    """A panel for each key. A point is a trial's settings, score and status; a scale is `list`, `log` or other."""
+def against_settings(points: list[Point], scales: dict[str, str | list[Any]], metric: str) -> Figure:
+    """A panel for each key, whose scale is its list of values, or `log`, or any other word for a linear one."""
     columns = min(len(scales), 4)
     lines = math.ceil(len(scales) / columns)
     figure = Curves(figsize=(1.5 + 3.5 * columns, 3.5 * lines), layout="constrained")
-    marks: dict[str, dict[str, Any]] = {
-        "pruned": {"facecolors": "none", "edgecolors": "0.6"},
-        "finished": {"color": "C0"},
-        "failed": {"color": "C3", "marker": "x", "clip_on": False},
-    }
     for number, (key, scale) in enumerate(scales.items(), 1):
         axes = figure.add_subplot(lines, columns, number, xlabel=plain(key))
-        if scale == "log":
+        if isinstance(scale, list):
+            axes.set_xticks(range(len(scale)), [plain(str(value)[-24:]) for value in scale])
+        elif scale == "log":
             axes.set_xscale("log")
-        for status, mark in marks.items():
-            chosen = [(settings[key], value) for settings, value, other in points if other == status]
-            if not chosen:
-                continue
-            x = [plain(str(setting)[-24:]) if scale == "list" else setting for setting, _ in chosen]
-            if status == "failed":  # without a score, so along the top edge
-                axes.scatter(x, [1] * len(x), transform=axes.get_xaxis_transform(), label=status, **mark)
+        for settings, value, status in points:
+            x = scale.index(settings[key]) if isinstance(scale, list) else settings[key]
+            if value is None:
+                axes.axvline(x, **MARKS["failed"])
             else:
-                axes.scatter(x, [value for _, value in chosen], label=status, **mark)
+                axes.plot(x, value, **MARKS[status])
         axes.grid(alpha=0.3)
+    statuses = sorted({status for _, _, status in points})
     figure.axes[0].set_ylabel(plain(metric))
-    figure.axes[0].legend(fontsize="small")
+    figure.axes[0].legend([Line2D([], [], **MARKS[status]) for status in statuses], statuses, fontsize="small")
     return figure

@@ -25,12 +25,12 @@ from project.run.files import atomic, write_json, writing
 from project.run.folder import read_rows
 from project.settings.compose import Settings, flatten, merge
 from project.tools.compare import score
-from project.tools.grid import Range, Space, draw, folder_name, varied_and_repeats
+from project.tools.grid import PICTURE, Range, Space, draw, folder_name, varied_and_repeats
 from project.tools.scheduler import Trial
 
 __all__: list[str] = []
 
-JOURNAL, PICTURE = "study.journal", "search.png"
+JOURNAL = "study.journal"
 UNPRUNED = 5  # trials that must have finished before one is pruned
 PATIENT = 0.1  # the share of a run's validations at which none is pruned
 TRIED = (TrialState.RUNNING, TrialState.COMPLETE, TrialState.PRUNED)  # a proposal that was never run is a FAIL
@@ -84,9 +84,12 @@ class Search:
     def _check_same(self, config: Settings) -> None:
         now = {key: str(value) for key, value in config.items() if not key.startswith(LOCAL) or key in self.space}
         if "config" not in self.study.user_attrs:
+            self.study.set_user_attr("searched", list(self.space))
             self.study.set_user_attr("config", now)
         before = self.study.user_attrs["config"]
-        if changed := [key for key in before if key in now and before[key] != now[key]]:
+        # A key that only one side has is an argument that the code has gained or lost, unless it is searched.
+        keys = (before.keys() & now.keys()) | self.space.keys() | set(self.study.user_attrs["searched"])
+        if changed := sorted(key for key in keys if before.get(key) != now.get(key)):
             raise InputError(
                 f"the search in {self.run_dir} began with another {', '.join(changed)}, so its results would not "
                 "compare; give the same settings and --grid, or use a new --run_dir"
@@ -202,7 +205,7 @@ class Search:
             for tried in self._tried():
                 summary = self._runs(tried)[0].summary
                 name, value = score(summary) if summary else (None, None)
-                if tried.value is not None:
+                if tried.state == TrialState.COMPLETE and tried.value is not None:
                     metric = name
                     points.append((self._changes(tried.params), signed(summary, tried.value), "finished"))
                 elif summary.get("status") == "pruned":
@@ -210,6 +213,6 @@ class Search:
                 elif tried.state == TrialState.PRUNED:
                     points.append((self._changes(tried.params), None, "failed"))
             if metric:
-                scales = {key: values.kind if isinstance(values, Range) else "list" for key, values in self.space.items()}
+                scales = {key: one.kind if isinstance(one, Range) else one for key, one in self.space.items()}
                 with atomic(self.run_dir / PICTURE) as partial:
                     against_settings(points, scales, metric).savefig(partial, format="png")

@@ -11,6 +11,7 @@ from project.run.folder import RunFolder, holds_run
 from project.run.terminal import notice, show
 from project.settings.compose import Settings, flatten, merge
 from project.tools import processes, scheduler
+from project.tools.compare import find_runs
 from project.tools.grid import FOLD, Grid, check_count, folder_name, label, probes, read, trials, varied_and_repeats
 from project.tools.scheduler import Trial
 
@@ -128,6 +129,10 @@ class Sweep:
                 failed = self._search(self.search)
             else:
                 failed = scheduler.run(Listed(self.base, self.listed, self.run_dir), self.parallel)
+            if self.folds and any(find_runs(self.run_dir)):
+                from project.tools.ensemble import write_out_of_fold
+
+                write_out_of_fold(self.run_dir, self.folds)
         return [label(trial.changes) for trial in failed]
 
     def _search(self, count: int) -> list[Trial]:

@@ -1,3 +1,4 @@
+import shlex
 import signal
 import subprocess
 import sys
@@ -5,6 +6,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import torch
@@ -14,7 +17,7 @@ from project.run.folder import read_rows
 from project.tools import processes
 from project.tools.grid import folder_name
 
-from tests.helpers import assert_same_run, interrupted_in
+from tests.helpers import assert_same_run, interrupted_in, small
 
 SWEEP = ["sweep", "--config", "toy.yaml", "--run_dir", "all"]
 ENDLESS = {"trainer.max_steps": 10**7, "validate_every": 10**7}
@@ -45,6 +48,15 @@ def training(count):
             "1,000,000 trials, and a sweep takes at most 10,000",
         ),
         (["--grid", "model.optimizer.lr=log(1,2)", "--draws", 10**12], "at most 10,000"),
+        (["--grid", "model.optimizer.lr=log(1,2)", "--search", 10**12], "at most 10,000"),
+        (["--grid", "model.optimizer.lr=log(1,2)", "--search", 2, "--draws", 2], "give one of them"),
+        (["--grid", "model.optimizer.lr=log(0,1)", "--search", 2], "is no range"),
+        (["--grid", "model.network.dropout=uniform(0,2)", "--search", 2], "dropout=2.0"),
+        (["--grid", "model.network.width=uniform(4,8)", "--search", 2], "model.network.width cannot be"),
+        (["--grid", "seed_everything=0,1", "--search", 2], "needs a setting to choose"),
+        (["--folds", 1], "folds must be at least 2"),
+        (["--folds", 2], "fold"),
+        ([], "nothing to vary"),
     ],
 )
 def test_every_trial_is_checked_before_the_first_starts(refused, words, message):
@@ -52,6 +64,7 @@ def test_every_trial_is_checked_before_the_first_starts(refused, words, message)
     assert not Path("all").exists()
 
 
+@pytest.mark.slow
 def test_it_survives_a_failure_resumes_the_stopped_and_skips_the_finished(cli, refused):
     stopped = Path("all", folder_name({"model.optimizer.lr": "0.2"}))
     with interrupted_in(3):
@@ -67,6 +80,42 @@ def test_it_survives_a_failure_resumes_the_stopped_and_skips_the_finished(cli, r
     assert "stored weights" in refused(*words, "model.optimizer.lr=0.2", "--model.network.width", 4)
 
 
+@pytest.mark.slow
+def test_a_search_prunes_and_ends_with_the_command_that_repeats_its_best(cli, monkeypatch):
+    monkeypatch.setattr("project.tools.search.UNPRUNED", 1)
+    words = [*SWEEP, "--search", 4, "--grid", "model.optimizer.lr=log(1e-4,1)", "--validate_every", 2, "--seed", 1]
+    printed = cli(*words)
+    table = project.compare("all")
+    assert len(table) == 4 and set(table["status"]) == {"finished", "pruned"} and Path("all/search.png").exists()
+    assert (table["step"] < 10).equals(table["status"] == "pruned")
+    again = shlex.split(printed.split("\nagain")[1].splitlines()[0])[3:]
+    cli(*again, "--run_dir", "again")
+    assert_same_run("again", Path("all", table[table["status"] == "finished"]["run"].iloc[0]))
+    assert "trial" not in cli(*words)
+    pruned = Path("all", table[table["status"] == "pruned"]["run"].iloc[0])
+    assert project.resume(pruned).summary["step"] == 10
+
+
+@pytest.mark.slow
+def test_folds_hold_each_sample_out_once_and_the_folder_predicts_their_mean(cli, files):
+    settings = small("npz_classifier", files)
+    project.sweep("npz_classifier", {"seed_everything": [0, 1]}, "all", settings, folds=2, parallel=2)
+    runs = [project.Run(path.parent) for path in sorted(Path("all").glob("*/config.yaml"))]
+    scores = [run.summary["best"]["val/accuracy"] for run in runs]
+    (group,) = project.compare("all", by_seed=True).to_dict("records")
+    assert (group["seeds"], group["folds"]) == (2, 2)
+    assert (group["mean"], group["std"]) == pytest.approx((np.mean(scores), np.std(scores, ddof=1)))
+    held_out = pd.read_csv("all/out_of_fold.csv")
+    assert held_out["row"].is_unique and len(held_out) == sum(runs[0].data["sizes"][key] for key in ("train", "val"))
+
+    def predicted(folder):
+        cli("predict", folder, "--input", settings["data.path"], "--output", "out.npz")
+        return np.load("out.npz")["predictions"]
+
+    np.testing.assert_allclose(predicted("all"), np.mean([predicted(run.path) for run in runs], axis=0), atol=1e-6)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("signum", [signal.SIGHUP, signal.SIGUSR1], ids=lambda signum: signum.name)
 def test_a_signal_to_the_sweep_makes_its_trials_save(signum):
     def send():
@@ -82,6 +131,7 @@ def test_a_signal_to_the_sweep_makes_its_trials_save(signum):
     assert all(project.Run(folder).checkpoint("last") for folder in Path("all").iterdir())
 
 
+@pytest.mark.slow
 def test_a_script_that_is_killed_leaves_nothing_running():
     # The script has no `if __name__ == "__main__"`, and must not need one.
     call = f"project.sweep('toy.yaml', {{'seed_everything': [0]}}, 'all', {ENDLESS})"

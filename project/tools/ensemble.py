@@ -1,0 +1,40 @@
+"""The models of a sweep's best setting, one for each of its folds and seeds, used together."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from filelock import FileLock
+
+from project.engine.evaluation import Weights
+from project.errors import InputError
+from project.run.terminal import notice
+from project.settings.compose import Settings
+from project.tools.compare import Comparison
+from project.tools.grid import FOLD, OUT_OF_FOLD
+from project.tools.predict import out_of_fold
+
+__all__: list[str] = []
+
+
+def members(folder: Path, which: str, overrides: Settings) -> list[Weights]:
+    _, paths = Comparison([folder]).best()
+    weights = [Weights.of_run(path, which, overrides) for path in sorted(paths)]
+    missing = set(range(weights[0].settings.get("data.folds") or 0)) - {one.settings.get(FOLD) for one in weights}
+    if missing and len(weights) > 1:
+        notice(f"the mean lacks fold {', '.join(map(str, sorted(missing)))}; the same `sweep` command goes on with it")
+    return weights
+
+
+def write_out_of_fold(folder: Path, count: int) -> None:
+    """Once the best setting has finished on all `count` folds."""
+    with FileLock(folder / ".out_of_fold.lock"):  # another machine may have ended at the same moment
+        comparison = Comparison([folder])
+        folds = defaultdict(list)
+        for path in sorted(comparison.best()[1]) if comparison.groups() else []:
+            folds[comparison.runs[path][0].get(FOLD)].append(Weights.of_run(path, "best", {}))
+        if folds.keys() != set(range(count)):
+            return
+        try:
+            out_of_fold([folds[fold] for fold in range(count)], folder / OUT_OF_FOLD)
+        except InputError as error:
+            notice(f"there is no {OUT_OF_FOLD}: {error}")
