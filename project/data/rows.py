@@ -1,5 +1,6 @@
 """Data whose samples are the rows of a table: the files, the target, the splits and the ids."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from project.data.storage import existing
 from project.data.table_files import find_column, read_chunks, read_table
 from project.data.targets import class_labels, class_names
 from project.errors import InputError, at_least
+from project.run.terminal import notice
 
 __all__: list[str] = []
 
@@ -91,11 +93,16 @@ class LabelledRows(SampleData):
         refuse(column, words == "", "but every row needs a group; fill it in")
         return pd.factorize(words)[0]
 
+    def read_frames(self, path: Path, text: list[str]) -> dict[str, pd.DataFrame]:
+        """The splits that `path` holds. A table is all `train`."""
+        return {"train": read_table(path, text, **self.dialect)}
+
     def read_rows(self, text: list[str]) -> tuple[dict[str, Rows], list[str] | None]:
         """The rows of each split that have a target, and the classes. The columns in `text` stay as they are written."""
         self.path = str(path := existing(self.path, "a CSV, TSV or Parquet file"))
         text = [*text, *filter(None, (self.id, self.group))]
-        frame = read_table(path, text, **self.dialect)
+        frames = self.read_frames(path, text)
+        frame = frames.pop("train")
         if self.target is None:
             raise InputError(f"add --data.target with the column to predict, one of: {listed(list(frame.columns), 20)}")
         classes = None
@@ -104,15 +111,26 @@ class LabelledRows(SampleData):
         whole = self.with_targets(frame, classes)
         del frame
         own = {name: file for name, file in (("val", self.val_path), ("test", self.test_path)) if file}
-        fractions = {name: share for name, share in self.held_out.items() if name not in own}
+        fractions = {name: share for name, share in self.held_out.items() if name not in [*own, *frames]}
         parts = self.divide(whole.y, fractions, self.split_seed, self.groups_of(whole.frame))
         splits = {name: whole.take(indices) for name, indices in parts.items() if len(indices)}
-        for name in sorted(own.keys() - parts):
-            file = existing(own[name], f"a table for data.{name}_path")
-            setattr(self, f"{name}_path", str(file))
-            splits[name] = self.with_targets(read_table(file, text, **self.dialect), classes)
+        for name in sorted({*own, *frames} - set(parts)):
+            if name in own:
+                file = existing(own[name], f"a table for data.{name}_path")
+                setattr(self, f"{name}_path", str(file))
+                frames[name] = self.read_frames(file, text)["train"]
+            splits[name] = self.with_targets(frames[name], classes)
         self.places = {name: (rows.frame.attrs["path"], rows.frame.index) for name, rows in splits.items()}
         return {name: splits[name] for name in ("train", "val", "test") if name in splits}, classes
+
+    def new_rows(self, source: Path | pd.DataFrame, text: list[str]) -> Iterator[pd.DataFrame]:
+        """The input of `predict`, some rows at a time."""
+        seen, first = 0, 0
+        for chunk in read_chunks(source, text, **self.dialect):
+            yield chunk
+            first, seen = first or chunk.index[0], seen + len(chunk)
+        if empty := chunk.index[-1] - first + 1 - seen:
+            notice(f"rows of {source} that are empty, and so have no prediction: {empty:,}")
 
     @staticmethod
     def ids_in(frame: pd.DataFrame, name: str | None) -> dict[str, list[Any]]:

@@ -15,9 +15,8 @@ from project.data.columns import Column, kind_of
 from project.data.names import listed
 from project.data.rows import LabelledRows, Rows
 from project.data.samples import Arrays, describe
-from project.data.table_files import find_column, read_chunks
+from project.data.table_files import find_column
 from project.errors import InputError, at_least
-from project.run.terminal import notice
 
 __all__ = ["Table"]
 
@@ -133,15 +132,12 @@ class Table(LabelledRows):
 
     def read_input(self, source: Path | pd.DataFrame, info: DataInfo) -> Iterator[tuple[Tensor, dict[str, Any]]]:
         encoder, id_column = Encoder(info.preprocessing["columns"]), self.id or info.preprocessing["id"]
-        size, seen, first = self.eval_batch_size or self.batch_size, 0, 0
-        for chunk in read_chunks(source, [id_column] if id_column else [], **self.dialect):
+        size = self.eval_batch_size or self.batch_size
+        for chunk in self.new_rows(source, [id_column] if id_column else []):
             rows, ids = torch.from_numpy(encoder.compact(chunk)), self.ids_in(chunk, id_column)
             for start in range(0, len(rows), size):
                 part = slice(start, start + size)
                 yield encoder.expand(rows[part]), {name: values[part] for name, values in ids.items()}
-            first, seen = first or chunk.index[0], seen + len(chunk)
-        if empty := chunk.index[-1] - first + 1 - seen:
-            notice(f"rows of {source} that are empty, and so have no prediction: {empty:,}")
 
 
 def how_taken(fitted: dict[str, Any]) -> list[str]:
