@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -43,6 +44,15 @@ def opening(file: Path) -> Iterator[Image.Image]:
             yield image
 
 
+def usual_side(files: Sequence[Path]) -> float:
+    """The median of the shorter side, over some hundred of the images."""
+    sides = []
+    for file in files[:: len(files) // 100 + 1]:
+        with opening(file) as image:
+            sides.append(min(image.size))
+    return float(np.median(sides))
+
+
 def deep_kind(image: Image.Image) -> str | None:
     return "16-bit" if image.mode.startswith("I;") else {"I": "integer", "F": "float"}.get(image.mode)
 
@@ -77,6 +87,19 @@ def measure_ranges(files: Sequence[Path]) -> dict[str, list[float]]:
                     extremes.setdefault(kind, []).extend([finite.min(), finite.max()] if finite.size else [])
             bar.update()
     return {kind: black_and_white(np.array(values)) for kind, values in extremes.items()}
+
+
+def preparation(shape: Sequence[int]) -> dict[str, Any]:
+    """What `decode` does, in order, for a program that feeds an exported model."""
+    channels, height, width = shape
+    return {
+        "orient": "exif",
+        "background": "white",
+        "mode": "RGB" if channels == 3 else "L",
+        "crop": {"place": "centre", "width_over_height": width / height},
+        "resize": {"height": height, "width": width, "filter": "bicubic"},
+        "layout": "NCHW",
+    }
 
 
 def decode(file: Path, shape: Sequence[int], ranges: Ranges | None = None) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from project.batch import DataInfo
 from project.data.archives import unpack
-from project.data.image_files import SUFFIXES, Ranges, decode, measure_ranges
+from project.data.image_files import SUFFIXES, Ranges, decode, measure_ranges, usual_side
 from project.data.image_layout import by_split
 from project.data.images import ImageData
 from project.data.labels import keep_trained
@@ -17,6 +17,7 @@ from project.data.limits import at_most
 from project.data.names import passed_over
 from project.data.storage import cached, content_key, digest, existing, files_under, reading
 from project.errors import InputError, at_least, suggestion
+from project.hub import image_inputs
 from project.run.terminal import progress
 
 __all__ = ["ImageFolder"]
@@ -29,15 +30,19 @@ class ImageFolder(ImageData):
     """`path` is CLASS/IMAGE or {train,val,test}/CLASS/IMAGE, as a folder or an archive of one.
 
     Args:
-        size: Images are cropped to their centre square, and scaled to this side.
+        size: Images are cropped to their centre square, and scaled to this side. Null is the size of the weights
+            that the network starts from.
+        max_zoom: With a null `size`, small images are enlarged at most so many times.
         test_fraction: The share of each class that is held out, where there is no test folder.
     """
 
-    def __init__(self, size: int = 32, test_fraction: float = 0.1, **kwargs: Any) -> None:
+    def __init__(
+        self, size: int | None = 32, test_fraction: float = 0.1, max_zoom: float | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        at_least(1, size=size)
+        at_least(1, size=size, max_zoom=max_zoom)
         at_most(MAX_SIZE, size=size)
-        self.size = size
+        self.size, self.max_zoom = size, max_zoom
         self.held_out["test"] = test_fraction
         self.names: list[str] = []  # of the files, for the predictions of a fold
 
@@ -70,6 +75,19 @@ class ImageFolder(ImageData):
         trained = self.inherited.preprocessing.get("pixel_ranges", {}) if self.inherited else {}
         return {kind: trained.get(kind, measured) for kind, measured in ranges.items()}
 
+    def side(self, files: list[Path]) -> int:
+        if self.size:
+            return self.size
+        if self.inherited:
+            return self.inherited.shape[-1]
+        own = image_inputs(self.pretrained)["size"] if self.pretrained else None
+        if not own:
+            raise InputError("data.size is null, but no pretrained model says what size it takes; add --data.size")
+        side = min(own, round(self.max_zoom * usual_side(files))) if self.max_zoom else own
+        smaller = f", as data.max_zoom allows; the model's own size is {own}" if side < own else ""
+        self.notes.append(f"images are scaled to {side} x {side}{smaller}")
+        return side
+
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
         self.path = str(root := existing(self.path, "a folder that has a folder of images for each class"))
         folder = root if root.is_dir() else self.unpack(root)
@@ -92,15 +110,15 @@ class ImageFolder(ImageData):
             split: np.repeat([places[name] for name in groups], [len(group) for group in groups.values()])
             for split, groups in found.items()
         }
-        content = content_key(self.home, files)
-        key, ranges = digest(content, self.size, *labels, *labels.values()), self.pixel_ranges(files, content)
+        content, side = content_key(self.home, files), self.side(files)
+        key, ranges = digest(content, side, *labels, *labels.values()), self.pixel_ranges(files, content)
         fixed = {kind: FIXED_RANGES[kind] for kind in ranges}
         if self.inherited and self.inherited.fingerprint == self.fingerprint(key, labels, classes):
             ranges = fixed
         if ranges != fixed:
             key = digest(key, ranges)
         self.notes += [f"{kind} images: {low:g} is black, {high:g} is white" for kind, (low, high) in ranges.items()]
-        shape = (3, self.size, self.size)
+        shape = (3, side, side)
 
         def pixels() -> Iterator[np.ndarray]:
             with progress("decoding", len(files), "images") as bar:
