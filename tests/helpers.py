@@ -17,6 +17,8 @@ from project.run.folder import read_rows
 from project.settings.compose import compose
 from project.tasks.base import Task
 
+from tests.tiny_models import tiny
+
 CLI = [sys.executable, "-m", "project.cli"]
 
 
@@ -25,6 +27,8 @@ def small(recipe, files, **overrides):
     settings = compose(Path(__file__).parent / "recipes" / f"{recipe}.yaml") | {"trainer.accelerator": "cpu"}
     if "data.path" in settings:
         settings["data.path"] = str(files / Path(settings["data.path"]).name)
+    if "model.network.pretrained" in settings:
+        settings["model.network.pretrained"] = str(tiny(settings["model.network.pretrained"][len("tiny_") :], files))
     return settings | {"trainer.max_steps": 6, "trainer.max_epochs": -1, "validate_every": 4} | overrides
 
 

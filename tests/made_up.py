@@ -18,6 +18,20 @@ def prose(words=600, seed=0):
     )
 
 
+def reviews(count=60):
+    """Rows of (id, text, class, stars). One word of a text gives its class."""
+    rng = random.Random(0)
+    for number in range(count):
+        verdict = ("bad", "good")[number % 2]
+        words = [*rng.choices(["the", "cat", "sat", "on", "café", "mat", "a"], k=rng.randrange(1, 12)), verdict]
+        yield f"{number:03}", " ".join(rng.sample(words, len(words))), verdict, 1.5 + 3 * (number % 2)
+
+
+def write_reviews(file):
+    rows = [("key", "review", "verdict", "stars"), *reviews()]
+    file.write_text("".join(",".join(map(str, row)) + "\n" for row in rows), encoding="utf-8")
+
+
 def write_images(folder, classes=("blue", "red"), count=12):
     rng = np.random.default_rng(0)
     for label, name in enumerate(classes):
@@ -96,6 +110,7 @@ def flats(rows=200, seed=0):
 def write_all(folder):
     flats().to_csv(folder / "flats.csv", index=False)
     (folder / "corpus.txt").write_text(prose(), encoding="utf-8")
+    write_reviews(folder / "reviews.csv")
     write_images(folder / "images")
     write_idx(folder / "idx")
     write_cifar(folder / "cifar.tar.gz")

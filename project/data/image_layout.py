@@ -28,7 +28,7 @@ def class_name(folder: Path) -> str:
 
 def by_class(root: Path, images: list[Path]) -> Groups:
     if stray := next((image for image in images if image.parent == root), None):
-        raise InputError(f"{stray} is in no class's folder; the layout is {root}/CLASS/IMAGE")
+        raise InputError(f"{stray} is in no class's folder; the layout is {root}/CLASS/FILE")
     found: Groups = {}
     for folder, group in by_folder(root, images).items():
         found.setdefault(class_name(folder), []).extend(group)

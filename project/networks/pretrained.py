@@ -60,7 +60,8 @@ class Pretrained(nn.Module):
             if name.endswith("mask_token"):  # serves pretraining alone, and DDP refuses a parameter without a gradient
                 parameter.requires_grad_(False)
         config, arguments = self.model.config, inspect.signature(self.model.forward).parameters
-        if self.causal and "past_key_values" in arguments:
+        self.cache_argument = "cache" if "cache" in arguments else "past_key_values"  # renamed within transformers 5
+        if self.causal and self.cache_argument in arguments:
             self.new_cache = partial(transformers.DynamicCache, config=config)
         self.options: dict[str, Any] = {}
         if "interpolate_pos_encoding" in arguments:
@@ -92,6 +93,8 @@ class Pretrained(nn.Module):
         if not self.causal and labels != [name.casefold() for name in info.classes or []] and fresh.isdisjoint(head):
             self.model.get_submodule(layer_of(head[0])).reset_parameters()  # as many classes, but other ones
             fresh |= set(head)
+        for name in fresh.intersection(head):
+            self.model.get_parameter(name).data.mul_(0.1)  # a short run would not outgrow the noise of the usual start
         self.notes = account(self.model, fresh, unused, self.name)
         if self.images and info.mean:
             published = image_inputs(self.name)
@@ -107,7 +110,7 @@ class Pretrained(nn.Module):
             grey_as_colour = x.expand(-1, getattr(self.model.config, "num_channels", 3), -1, -1)
             return self.model(pixel_values=grey_as_colour, **self.options).logits
         if self.causal:
-            logits = self.model(input_ids=x, past_key_values=cache, use_cache=cache is not None).logits
+            logits = self.model(input_ids=x, use_cache=cache is not None, **{self.cache_argument: cache}).logits
             return logits[..., : self.outputs]  # many models round their vocabulary up
         return self.model(input_ids=x, attention_mask=(x != self.pad).long()).logits
 

@@ -1,0 +1,28 @@
+# DINOv2-small, fine-tuned on your own images, a folder for each class: add --data.path FOLDER.
+model:
+  class_path: project.tasks.classifier.Classifier
+  init_args:
+    network:
+      class_path: project.networks.pretrained.Pretrained
+      init_args:
+        pretrained: facebook/dinov2-small
+    optimizer:
+      class_path: torch.optim.AdamW
+      init_args:
+        lr: 1.0e-5
+        fused: true
+    schedule:
+      class_path: project.optim.Schedule
+      init_args:
+        shape: linear
+        warmup: 0.2
+data:
+  class_path: project.data.image_folder.ImageFolder
+  init_args:
+    size: null  # the model's own
+    max_zoom: 3.5  # but tiny images have no detail that is worth four times the work
+    batch_size: 16
+    flip: true
+trainer:
+  max_epochs: 3
+  gradient_clip_val: 1.0

@@ -1,0 +1,26 @@
+# MiniLM, fine-tuned on your labelled texts: add --data.path FILE --data.text COLUMN --data.target COLUMN,
+# or --data.path FOLDER with a folder of .txt files for each class.
+model:
+  class_path: project.tasks.classifier.Classifier
+  init_args:
+    network:
+      class_path: project.networks.pretrained.Pretrained
+      init_args:
+        pretrained: sentence-transformers/all-MiniLM-L6-v2
+    optimizer:
+      class_path: torch.optim.AdamW
+      init_args:
+        lr: 1.0e-4
+        fused: true
+    schedule:
+      class_path: project.optim.Schedule
+      init_args:
+        shape: linear
+        warmup: 0.1
+data:
+  class_path: project.data.labelled_text.LabelledText
+  init_args:
+    batch_size: 32
+trainer:
+  max_epochs: 2
+  gradient_clip_val: 1.0

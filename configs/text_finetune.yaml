@@ -1,0 +1,29 @@
+# DistilGPT-2, adapted to your own text: add --data.path FILE_OR_FOLDER.
+model:
+  class_path: project.tasks.language_model.LanguageModel
+  init_args:
+    network:
+      class_path: project.networks.pretrained.Pretrained
+      init_args:
+        pretrained: distilbert/distilgpt2
+    optimizer:
+      class_path: torch.optim.AdamW
+      init_args:
+        lr: 2.0e-4
+        fused: true
+    schedule:
+      class_path: project.optim.Schedule
+      init_args:
+        shape: linear
+        warmup: 0.1
+data:
+  class_path: project.data.text.Text
+  init_args:
+    batch_size: 4
+    eval_batch_size: 4
+    seq_len: 128
+    random_windows: true
+trainer:
+  max_steps: 100
+  gradient_clip_val: 1.0
+validate_every: 100

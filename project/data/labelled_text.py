@@ -1,0 +1,153 @@
+"""Texts with a class or a value each. They are tokenised once, by the tokenizer of the network's published model."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from project.batch import DataInfo
+from project.data.decoding import as_utf8, read_blocks
+from project.data.image_layout import by_split
+from project.data.names import listed, passed_over
+from project.data.rows import LabelledRows
+from project.data.samples import Samples
+from project.data.storage import cached, digest, files_under
+from project.data.subwords import tokenizer_for
+from project.data.table_files import find_column
+from project.data.token_rows import SimilarLengths, Texts, encode, padded
+from project.errors import InputError, at_least
+from project.hub import open_tokenizer
+from project.run.terminal import progress
+
+__all__ = ["LabelledText"]
+
+FILES = 1000  # that `predict` holds in memory at a time
+
+
+def text_files(path: Path, notes: list[str]) -> list[Path]:
+    files = files_under(path)
+    texts = [file for file in files if file.suffix.lower() == ".txt"]
+    if not texts:
+        raise InputError(f"{path} has no .txt files; give a folder of them, or the file of a table")
+    notes += passed_over([file.relative_to(path) for file in files if file.suffix.lower() != ".txt"])
+    return texts
+
+
+class LabelledText(LabelledRows):
+    """`path` is a table, or a folder that is CLASS/*.txt or {train,val,test}/CLASS/*.txt.
+
+    Args:
+        text: The column of the texts.
+        seq_len: A longer text is cut to so many tokens, or to as many as the model takes.
+        tokenizer: A name on the hub, or a folder. By default, that of the pretrained network.
+    """
+
+    def __init__(self, text: str = "text", seq_len: int = 256, tokenizer: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        at_least(4, seq_len=seq_len)  # the tokenizer's own marks take up to three
+        self.text, self.seq_len, self.tokenizer = text, seq_len, tokenizer
+        if self.labels:
+            self.dialect["decimal"] = "."  # no column is read as amounts, so there is nothing to be in doubt about
+
+    def as_frame(self, files: list[Path], root: Path) -> pd.DataFrame:
+        """A row for each file, with the file's name as its index."""
+        texts = [b"".join(as_utf8(read_blocks(file), file, self.dialect["encoding"])).decode() for file in files]
+        frame = pd.DataFrame({self.text: texts}, [file.relative_to(root).as_posix() for file in files])
+        frame.attrs["path"] = str(root)
+        return frame
+
+    def read_frames(self, path: Path, text: list[str]) -> dict[str, pd.DataFrame]:
+        if not path.is_dir():
+            return super().read_frames(path, text)
+        self.target, frames = self.target or "class", {}
+        for split, groups in by_split(path, text_files(path, self.notes)).items():
+            frames[split] = self.as_frame([file for files in groups.values() for file in files], path)
+            frames[split][self.target] = [name for name, files in groups.items() for _ in files]
+        return frames
+
+    def texts_in(self, frame: pd.DataFrame) -> list[str]:
+        column = frame[find_column(frame, self.text, f"data.text: {frame.attrs['path']}")]
+        return column.astype("string").fillna("").str.replace("\r\n", "\n").str.strip().tolist()
+
+    def tokenise(self, texts: list[str], stored: dict[str, Any]) -> tuple[np.ndarray, np.ndarray, str]:
+        """All the tokens, the number of them in each text, and a key that changes with them."""
+
+        def store(folder: Path) -> None:
+            about = []
+            with (folder / "tokens.bin").open("wb") as file, progress("tokenising", len(texts), "texts") as bar:
+                for encoding in encode(texts, stored):
+                    file.write(np.array(encoding.ids, np.int32).tobytes())
+                    about.append((len(encoding), bool(encoding.overflowing)))
+                    bar.update()
+            np.save(folder / "about.npy", about)
+
+        key = digest(pd.util.hash_array(np.array(texts, object)), stored["tokenizer"], stored["seq_len"])
+        folder = cached(self.home, f"texts-{key}", store)
+        lengths, cut = np.load(folder / "about.npy").T
+        self.notes.append(
+            f"{lengths.mean():.0f} tokens a text on average; {cut.sum():,} of {len(cut):,} texts are cut to "
+            f"{stored['seq_len']} tokens"
+        )
+        return np.memmap(folder / "tokens.bin", np.int32, "r"), lengths, key
+
+    def load(self) -> tuple[DataInfo, dict[str, Any]]:
+        if self.text == self.target:
+            raise InputError(f"data.text and data.target are both {self.text}; name two columns")
+        rows, classes = self.read_rows([self.text])
+        texts = [text for part in rows.values() for text in self.texts_in(part.frame)]
+        y, sizes = {name: part.y for name, part in rows.items()}, {name: len(part.y) for name, part in rows.items()}
+        if not any(texts):
+            raise InputError(f"all the texts of {self.path} are empty; check data.text")
+        if empty := texts.count(""):
+            self.notes.append(f"empty texts: {empty:,}")
+        if classes and len(classes) > max(sizes["train"] / 2, 50):
+            raise InputError(f"column {self.target} has no classes but {listed(classes, 4)}; check data.target")
+
+        stored = tokenizer_for(self, self.tokenizer)
+        if stored.get("pad") is None:
+            raise InputError("texts need a tokenizer that can pad; set model.network.pretrained or data.tokenizer")
+        stored["seq_len"] = min(self.seq_len, stored["longest"])
+        tokens, lengths, key = self.tokenise(texts, stored)
+        vocabulary, outputs = open_tokenizer(stored).get_vocab_size(), len(classes) if classes else 1
+        info = DataInfo(vocabulary, outputs, [stored["seq_len"]], digest(key, y, classes), sizes, classes, tokens=True)
+        info.preprocessing = stored
+        if classes:
+            info.class_counts = np.bincount(y["train"], minlength=outputs).tolist()
+        else:
+            scale = {"mean": float(y["train"].mean()), "std": float(y["train"].std()) or 1.0}
+            stored["target"] = scale = self.inherited.preprocessing.get("target", scale) if self.inherited else scale
+            y = {name: ((values - scale["mean"]) / scale["std"]).astype(np.float32) for name, values in y.items()}
+        spans = np.split(np.stack([lengths.cumsum() - lengths, lengths], 1), np.cumsum([*sizes.values()])[:-1])
+        return info, {name: Texts(tokens, part, y[name], stored["pad"]) for name, part in zip(y, spans, strict=True)}
+
+    def source(self, split: str, rows: int, device: torch.device) -> Samples:
+        samples = super().source(split, rows, device)
+        return SimilarLengths(**vars(samples)) if split == "train" else samples
+
+    def sample_ids(self, split: str) -> dict[str, Any]:
+        path, names = self.places[split]
+        return {"file": names.tolist()} if Path(path).is_dir() else super().sample_ids(split)
+
+    def new_texts(self, source: Path | pd.DataFrame) -> Iterator[tuple[list[str], dict[str, list[Any]]]]:
+        """Some at a time, with their ids: the rows of a table, the .txt files under a folder, or one such file."""
+        if isinstance(source, Path) and (source.is_dir() or source.suffix.lower() == ".txt"):
+            files = text_files(source, [])
+            for first in range(0, len(files), FILES):
+                frame = self.as_frame(files[first : first + FILES], source if source.is_dir() else source.parent)
+                yield self.texts_in(frame), {"file": frame.index.tolist()}
+        else:
+            for frame in self.new_rows(source, [self.text, *filter(None, [self.id])]):
+                yield self.texts_in(frame), self.ids_in(frame, self.id)
+
+    def read_input(self, source: Path | pd.DataFrame, info: DataInfo) -> Iterator[tuple[Tensor, dict[str, Any]]]:
+        rows = self.eval_batch_size or self.batch_size
+        for texts, ids in self.new_texts(source):
+            encodings = encode(texts, info.preprocessing)
+            for first in range(0, len(texts), rows):
+                x = padded([encoding.ids for encoding in itertools.islice(encodings, rows)], info.preprocessing["pad"])
+                yield x, {name: values[first : first + rows] for name, values in ids.items()}

@@ -1,0 +1,4 @@
+# The recipe "image_finetune", made small.
+model:
+  network: {pretrained: tiny_vit}
+data: {path: images, batch_size: 4}
