@@ -99,7 +99,7 @@ def print_config(settings: Settings) -> None:
     import_lightning()
     from project.settings import schema
 
-    print(to_yaml(nest(schema.resolve(settings))), end="")
+    sys.stdout.buffer.write(to_yaml(nest(schema.resolve(settings))).encode())  # UTF-8 in any locale
 
 
 def print_class_help(key: str, name: str) -> None:

@@ -134,6 +134,8 @@ def merge(base: Settings, changes: Mapping[str, Any]) -> Settings:
 
 
 def assign(settings: Settings, key: str, value: Any) -> None:
+    if value is None and key in ("trainer", "wandb"):  # a heading with nothing under it
+        return None
     if listed := list_around(settings, key):
         return change_last_item(settings, listed, key, value)
     if key.endswith("+"):
@@ -180,7 +182,8 @@ def append(settings: Settings, key: str, value: Any) -> None:
         settings[f"{key}+"] = [*settings.get(f"{key}+", []), *items]
         return
     old = value_of(settings, key)
-    old = [] if isinstance(old, bool | None) else parse_value(old) if isinstance(old, str) else old
+    old = load_text(old) if isinstance(old, str) else old
+    old = [] if isinstance(old, bool | None) else old  # as in `logger: false`
     assign(settings, key, None)
     settings[key] = [*(old if isinstance(old, list | tuple) else [old]), *items]
 

@@ -1,29 +1,26 @@
 """Which settings exist. jsonargparse reads them off the classes' signatures, checks the types and adds the defaults."""
 
 import logging
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass
 from functools import cache
 from typing import Any
 
-import yaml
-from jsonargparse import ArgumentError, ArgumentParser, Namespace, set_dumper, set_loader
+from jsonargparse import ArgumentError, ArgumentParser, Namespace
 from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
 from project.errors import InputError, at_least, blamed_on
 from project.settings.compose import Settings, merge, nest
-from project.settings.faults import first_fault
+from project.settings.defaults import without_damaged_defaults
+from project.settings.faults import check_own_keys, check_storable, first_fault
 from project.settings.modules import hyperparameters_of, set_optimizers
 from project.settings.sections import TopLevel
-from project.settings.signatures import PRECISION, class_of, info_parameter, passed_by_caller
-from project.settings.yaml_text import from_yaml, load_text, to_yaml
+from project.settings.signatures import PARSER_MODE, PRECISION, class_of, info_parameter, passed_by_caller
+from project.settings.yaml_text import from_yaml
 
 __all__: list[str] = []
-
-# jsonargparse reads every text as YAML, and passes each nested section through YAML when it dumps a config.
-set_loader(__name__, load_text, (yaml.YAMLError,))
-set_dumper(__name__, to_yaml)
 
 
 @dataclass
@@ -35,7 +32,7 @@ class ModelFromInfo:
 
 @cache
 def make_parser(takes_info: bool) -> LightningArgumentParser:
-    made = LightningArgumentParser(exit_on_error=False, parser_mode=__name__)
+    made = LightningArgumentParser(exit_on_error=False, parser_mode=PARSER_MODE)
     if takes_info:
         made.add_class_arguments(ModelFromInfo, as_group=False, instantiate=False, fail_untyped=False, sub_configs=True)
     else:
@@ -57,6 +54,8 @@ def parser(settings: Settings) -> LightningArgumentParser:
 
 
 def parse(settings: Settings) -> Namespace:
+    check_storable(settings)
+    check_own_keys(settings)
     try:
         return parser(settings).parse_object(nest(settings))
     except ArgumentError as error:
@@ -65,12 +64,13 @@ def parse(settings: Settings) -> Namespace:
 
 
 def dump(settings: Settings, config: Namespace) -> dict[str, Any]:
-    return from_yaml(parser(settings).dump(config, skip_unset=False, skip_validation=True))
+    with warnings.catch_warnings(action="ignore"):  # of the defaults that `resolve` leaves out
+        return from_yaml(parser(settings).dump(config, skip_unset=False, skip_validation=True))
 
 
 def resolve(settings: Settings) -> Settings:
     """Check the settings, and return all of them, typed and with their defaults."""
-    resolved = merge({}, dump(settings, parse(settings)))
+    resolved = merge({}, without_damaged_defaults(dump(settings, parse(settings))))
     del resolved["weights_only"], resolved["verbose"]
     if resolved["seed_everything"] is False:
         logging.getLogger(__name__).warning("seed_everything is false, but an exact resume needs a seed; using 0")

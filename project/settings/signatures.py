@@ -3,11 +3,14 @@
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+
+import yaml
+from jsonargparse import set_dumper, set_loader
 
 # Unlike `inspect`, this follows `**kwargs` to the parameters that they end up in. It has no public name.
 from jsonargparse._parameter_resolvers import get_signature_parameters
@@ -17,10 +20,16 @@ from torch.optim import Optimizer
 
 from project.errors import InputError
 from project.settings.sections import TopLevel
+from project.settings.yaml_text import load_text, to_yaml
 
 __all__: list[str] = []
 
 EMPTY = inspect.Parameter.empty
+
+# jsonargparse reads every text as YAML, and passes each nested section through YAML when it dumps a config.
+PARSER_MODE = "settings"
+set_loader(PARSER_MODE, load_text, (yaml.YAMLError,))
+set_dumper(PARSER_MODE, to_yaml)
 
 
 class Parameter(NamedTuple):
@@ -61,7 +70,7 @@ def base_classes(hint: Any) -> list[type]:
         origin = get_origin(each)
         if origin is Callable:
             found += base_classes(get_args(each)[-1]) if get_args(each) else []
-        elif origin is list:
+        elif origin in (list, Sequence, Iterable):
             found += [base for item in get_args(each) for base in base_classes(item)]
         elif inspect.isclass(each) and not issubclass(each, Mapping):
             found += [each] if each.__module__ not in ("builtins", "typing", "pathlib") else []
@@ -117,7 +126,8 @@ def takes_dict(settings: Mapping[str, Any], key: str) -> bool | None:
     found = parameter(settings, key)
     if found is None:
         return None
-    return not base_classes(found.type) and all(get_origin(each) is not Callable for each in alternatives(found.type))
+    origins = [get_origin(each) or each for each in alternatives(found.type)]
+    return dict in origins or Mapping in origins or not base_classes(found.type) and Callable not in origins
 
 
 def passed_by_caller(settings: Mapping[str, Any], key: str) -> set[str]:

@@ -35,10 +35,14 @@ class Dumper(yaml.SafeDumper):
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
         """Only double quotes keep every line break as it is."""
+        data = str.__str__(data)  # the text of an enum's member
+        if re.search("[\ud800-\udfff]", data):
+            raise InputError(f"{data!a} is not valid Unicode, so no config can hold it; rename it")
         return self.represent_scalar("tag:yaml.org,2002:str", data, None if data.isprintable() else '"')
 
 
 Dumper.add_representer(str, Dumper.represent_str)
+Dumper.add_multi_representer(str, Dumper.represent_str)
 Loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_yaml_str)
 for rules in (Loader, Dumper):  # the dumper puts quotes around any text that would be read as a number
     rules.add_implicit_resolver(
@@ -115,7 +119,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         begun = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
         advice = (
-            "" if isinstance(error, OverLimit) else "; check the indentation (spaces, no tabs), quotes and brackets"
+            ""
+            if isinstance(error, OverLimit)
+            else "; check the indentation (plain spaces, no tabs or non-breaking ones), quotes and brackets"
         )
         raise InputError(f"{path}{line}: {error.problem}{begun}{advice}") from error
     except yaml.YAMLError as error:

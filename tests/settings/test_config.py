@@ -45,6 +45,10 @@ from tests.helpers import CLI, assert_same_run, checkpoint, run_process
         ("--config nowhere.yaml", "no config file"),
         ("--config debugg", "did you mean debug?"),
         ("--ckpt_path x", "resume RUN"),
+        ("--matmul_precision null", "matmul_precision cannot be empty"),
+        ("--wandb [1]", "it is a section"),
+        ("--model.optimizer.lr 1,5", "cannot be '1,5': expected float"),
+        ("--wandb.name \udcff", "not valid Unicode"),
         ("--config ~x", "no config file or recipe ~x"),
         ("--config .", "cannot read ."),
         ("--model missing.yaml", "cannot read missing.yaml"),
@@ -110,6 +114,11 @@ def test_a_file_beyond_the_limits_is_refused_in_little_memory(content, message):
     Path("bad.yaml").write_text(content)
     done = run_process("bash", "-c", 'ulimit -v 500000; exec "$@"', "-", *CLI, "fit", "--config", "bad.yaml")
     assert done.returncode == 2 and message in done.stderr
+
+
+def test_a_heading_with_nothing_under_it_changes_nothing():
+    Path("mine.yaml").write_text("trainer:\n  # max_steps: 3\n")
+    assert compose(["toy.yaml", "mine.yaml"]) == compose("toy.yaml")
 
 
 def test_aliases_and_merge_keys_work():

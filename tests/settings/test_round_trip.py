@@ -151,12 +151,17 @@ def shown(arguments):
 
 
 def test_callbacks_add_up_as_in_lightning_cli():
-    words = """--trainer.callbacks+ EarlyStopping --trainer.callbacks.monitor a --trainer.callbacks+ EarlyStopping
-    --trainer.callbacks.monitor b --trainer.callbacks.patience 9""".split()
+    words = shlex.split("""--trainer.callbacks+ EarlyStopping --trainer.callbacks.monitor a --trainer.callbacks+ EarlyStopping
+    --trainer.callbacks.monitor b --trainer.callbacks.patience 9""")
     ours = schema.instantiate(stored(settings_of(words))).trainer.callbacks
     theirs = stock(MODEL + words).trainer.early_stopping_callbacks
     assert [(each.monitor, each.patience) for each in ours] == [(each.monitor, each.patience) for each in theirs]
     assert len(ours) == 2
+
+
+def test_appending_to_one_item_or_to_false_makes_a_list():
+    words = "--trainer.logger false --trainer.logger+ A --trainer.callbacks B --trainer.callbacks+ C"
+    assert settings_of(shlex.split(words)) == {"trainer.logger": ["A"], "trainer.callbacks": ["B", "C"]}
 
 
 def test_a_section_may_be_a_file_of_its_own():
@@ -172,6 +177,32 @@ def test_a_section_may_be_a_file_of_its_own():
 def test_a_short_name_for_the_same_class_keeps_its_arguments():
     base = schema.resolve({"optimizer": "torch.optim.SGD", "optimizer.lr": 0.5})
     assert schema.resolve(merge(base, {"optimizer": "SGD"})) == base
+
+
+class OddDefaults(LightningModule):
+    def __init__(
+        self,
+        activation=nn.ReLU(),  # noqa: B008
+        weights: torch.Tensor = torch.ones(2),  # noqa: B008
+        device: torch.device = torch.device("cpu"),  # noqa: B008
+        scale: Callable = lambda x: x,
+        shape: Any = (1, 2),
+        betas: tuple[float, float] = (0.5, 0.9),
+    ):
+        super().__init__()
+        self.given = activation, weights, device, scale, shape, betas
+
+
+def test_a_default_that_yaml_cannot_hold_stays_the_signatures():
+    settings = stored({"model": f"{__name__}.OddDefaults", "trainer.callbacks": ["Timer"]})
+    assert repr(given(settings)) == repr(OddDefaults().given)
+    assert settings["model.betas"] == [0.5, 0.9] and "model.weights" not in settings
+
+
+@pytest.mark.parametrize("value", [nn.GELU(), [lambda x: x]])
+def test_an_object_that_no_config_can_hold_is_refused(value):
+    with pytest.raises(project.InputError, match="model.activation cannot be a .* object"):
+        schema.resolve({"model": f"{__name__}.OddDefaults", "model.activation": value})
 
 
 PIECES = [*"0123456789eE.+-_:#~*&!|>%@`'\",[]{}?= \t\n\\/é\x85\u2028\U0001f600", "null", "no", "0x", "2024-01-01", "<<"]
