@@ -1,15 +1,22 @@
-"""A trained network in a file that loads without this package."""
+"""A trained model in a file that loads without this package, and a JSON file that says how to feed it."""
 
 import logging
+import traceback
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
+from lightning import LightningModule
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from lightning_utilities import apply_to_collection
 from safetensors.torch import save_model
+from torch import Tensor, nn
+from torch.export import Dim, ShapesCollection
 
+from project.data.image_files import preparation
 from project.engine.evaluation import load
 from project.errors import InputError
 from project.run.files import atomic, write_json
@@ -18,34 +25,115 @@ from project.tasks.base import Task
 
 __all__: list[str] = []
 
+WEIGHTS_ALONE = "--format safetensors writes the weights alone"
 
-def trace(task: Task, kind: str, path: Path) -> None:
-    info = task.info
-    example = torch.zeros(2, *info.shape, dtype=torch.int64 if info.tokens else torch.float32)
-    sizes: dict[int, Any] = {0: torch.export.Dim.DYNAMIC}
-    if info.tokens and not getattr(task, "carries_state", False):  # a recurrent network is unrolled over its window
-        sizes[1] = torch.export.Dim.AUTO
-    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):  # the exporters warn about their own internals
-        if kind == "onnx":
-            names: dict[str, Any] = dict(input_names=["x"], output_names=["output"], external_data=False, verbose=False)
-            torch.onnx.export(task, (example,), path, dynamic_shapes=(sizes,), **names)
-        else:
-            with path.open("wb") as file:
-                torch.export.save(torch.export.export(task, (example,), dynamic_shapes=(sizes,)), file)
+
+@dataclass
+class Example:
+    """Arguments of `forward`, and the axes of each tensor that may have any length."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    free_axes: dict[int, Any]
+
+    def tensors(self) -> list[Tensor]:
+        found: list[Tensor] = []
+        apply_to_collection((self.args, self.kwargs), Tensor, found.append)
+        return found
+
+
+def example_for(module: LightningModule) -> Example:
+    """The module's `example_input_array`, as Lightning reads it; else a task's, from the shape of its data."""
+    name, given = type(module).__name__, module.example_input_array
+    if not is_overridden("forward", module):
+        raise InputError(f"{name} has no `forward`; write one that does what the export should do\n{WEIGHTS_ALONE}")
+    if given is not None:
+        # The exporter takes an axis of length 1 for a fixed one.
+        given = apply_to_collection(given, Tensor, lambda x: torch.cat([x, x]) if x.shape[:1] == (1,) else x)
+        args = () if isinstance(given, dict) else tuple(given) if isinstance(given, list | tuple) else (given,)
+        return Example(args, given if isinstance(given, dict) else {}, {0: Dim.AUTO})
+    if not isinstance(module, Task):
+        raise InputError(
+            f"{name} has no example of its input; in its __init__, set self.example_input_array to a batch that "
+            f"`forward` takes\n{WEIGHTS_ALONE}"
+        )
+    info, free_axes = module.info, {0: Dim.DYNAMIC}
+    if info.tokens and not getattr(module, "carries_state", False):  # a recurrent network is unrolled over its window
+        free_axes[1] = Dim.AUTO
+    return Example((torch.zeros(2, *info.shape, dtype=torch.int64 if info.tokens else torch.float32),), {}, free_axes)
+
+
+def summary_of(error: Exception) -> str:
+    """The first line of the deepest cause, and where that was raised."""
+    while isinstance(error.__cause__, Exception):
+        error = error.__cause__
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    reason = str(error).strip().partition("\n")[0][:300]
+    return f"{type(error).__name__}: {reason}\n(raised at {place.filename}:{place.lineno})"
+
+
+def trace(module: LightningModule, example: Example, kind: str) -> Any:
+    name, tensors, shapes = type(module).__name__, example.tensors(), ShapesCollection()
+    try:
+        with torch.no_grad():
+            module(*example.args, **example.kwargs)
+    except Exception as error:
+        raise InputError(
+            f"{name}.forward fails on inputs of shape {[list(x.shape) for x in tensors]}: {summary_of(error)}\n"
+            f"give the module a `forward` and an `example_input_array` that suit each other; {WEIGHTS_ALONE}"
+        ) from error
+    for tensor in tensors:
+        shapes[tensor] = example.free_axes if tensor.ndim else None
+    for library in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    try:
+        program = torch.export.export(module, example.args, example.kwargs, dynamic_shapes=shapes)
+        if kind == "pt2":
+            return program
+        names = ["x"] if len(tensors) == 1 else None  # several keep the names of their arguments
+        return torch.onnx.export(program, input_names=names, output_names=["output"], verbose=False)
+    except Exception as error:
+        raise InputError(
+            f"{name}.forward cannot be exported as {kind}: {summary_of(error)}\n"
+            f"it must return tensors, and not branch on their values; {WEIGHTS_ALONE}"
+        ) from error
+
+
+def holder_of_weights(module: LightningModule) -> nn.Module:
+    """A task's network, unless the task has weights of its own as well."""
+    if isinstance(module, Task) and len(module.state_dict()) == len(module.network.state_dict()):
+        return module.network
+    return module
+
+
+def describe(run: RunFolder, module: LightningModule) -> dict[str, Any]:
+    if not isinstance(module, Task):
+        return {"model": run.config["model"]}
+    info = module.info
+    about = asdict(info) | {"network": run.config["model"]["init_args"]["network"]}
+    if info.mean:
+        about["image"] = preparation(info.shape) | {"divide_by": 255, "mean": info.mean, "std": info.std}
+    return about
 
 
 def export(run: RunFolder, kind: str, output: Path, checkpoint: str = "best") -> Path:
-    """Write the model, and return the JSON file beside it, which has the classes or vocabulary and the normalisation."""
+    """Write the model, and return the JSON file beside it, which has the classes and all the preprocessing."""
     if kind == "onnx" and not find_spec("onnxscript"):
         raise InputError('the onnx format needs an extra; in the checkout, run: pip install -e ".[onnx]"')
-    task = load(run, checkpoint)
-    with atomic(output, InputError) as partial:
+    module = load(run, checkpoint)
+    about = describe(run, module)
+    # The exporters warn about their own internals.
+    with atomic(output, InputError) as partial, warnings.catch_warnings(action="ignore"):
         if kind == "safetensors":
-            save_model(task.network, str(partial))
+            save_model(holder_of_weights(module), str(partial))
         else:
-            trace(task, kind, partial)
-    about = output.with_name(f"{output.name}.json")
-    write_json(about, asdict(task.info) | {"network": run.config["model"]["init_args"]["network"]}, InputError)
-    return about
+            example = example_for(module)
+            about["example"] = [{"shape": list(x.shape), "dtype": str(x.dtype)} for x in example.tensors()]
+            program = trace(module, example, kind)
+            if kind == "onnx":
+                program.save(partial, external_data=False)
+            else:
+                with partial.open("wb") as file:
+                    torch.export.save(program, file)
+    write_json(beside := output.with_name(f"{output.name}.json"), about, InputError)
+    return beside

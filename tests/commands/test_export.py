@@ -1,13 +1,18 @@
 import json
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
+import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
+from torch import nn
 
 import project
-from project.settings.compose import recipes
+from project.settings.compose import compose, recipes
 
 from tests.helpers import checkpoint, flags, run_process, small
 
@@ -22,11 +27,11 @@ for name in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_every_network_gives_the_same_outputs_without_this_package(files, cli):
     expected = {}
-    for recipe in {
-        project.settings.compose.compose(recipe)["model.network"]: recipe for recipe in reversed(recipes())
-    }.values():
+    networks = {compose(recipe).get("model.network"): recipe for recipe in reversed(recipes())}
+    for recipe in sorted({*networks.values(), "image_finetune", "text_classifier", "text_finetune"}):
         cli("fit", "--config", recipe, *flags(small(recipe, files, run_dir=recipe)), "--model.average.decay", 0.9)
         run = project.Run(recipe)
         for kind in ("pt2", "onnx", "safetensors"):
@@ -37,12 +42,16 @@ def test_every_network_gives_the_same_outputs_without_this_package(files, cli):
             for k, v in checkpoint(run, "best")["state_dict"].items()
             if k.startswith("averaged.")
         }
-        torch.testing.assert_close(load_file(f"{recipe}.safetensors"), averaged, rtol=0, atol=0)
+        saved = load_file(f"{recipe}.safetensors")
+        assert len(averaged) - len(saved) == (recipe == "text_finetune")  # tied weights are stored once
+        torch.testing.assert_close(saved, {name: averaged[name] for name in saved}, rtol=0, atol=0)
         shapes = {key: (rows, *run.data["shape"]) for key, rows in (("one", 1), ("five", 5))}
         inputs = {
             key: torch.randint(run.data["inputs"], shape) if run.data["tokens"] else torch.randn(shape)
             for key, shape in shapes.items()
         }
+        if recipe in ("text_classifier", "text_finetune"):
+            inputs["short"] = torch.tensor([[2, 5, 6, 3], [2, 7, 3, 0]])
         np.savez(recipe, **{key: x.numpy() for key, x in inputs.items()})
         task = run.load()
         expected[recipe] = {key: task(x).detach().numpy() for key, x in inputs.items()}
@@ -54,3 +63,54 @@ def test_every_network_gives_the_same_outputs_without_this_package(files, cli):
                 np.testing.assert_allclose(
                     np.load(f"{recipe}-{key}-{kind}.npy"), output, atol=1e-4, err_msg=f"{recipe} {kind}"
                 )
+
+
+def exported(recipe, settings, cli):
+    """The run, its exported model and that model's JSON."""
+    run = project.fit(recipe, settings)
+    cli("export", run.path, "--output", "model.pt2")
+    return run, torch.export.load("model.pt2").module(), json.loads(Path("model.pt2.json").read_text())
+
+
+def test_the_json_says_all_that_is_done_to_an_image(files, cli):
+    run, model, about = exported("image_folder", small("image_folder", files), cli)
+    steps, pixels = about["image"], np.random.default_rng(0).integers(256, size=(30, 50, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save("wide.png")
+    assert steps["crop"] == {"place": "centre", "width_over_height": 1}
+    size, resample = (steps["resize"]["width"], steps["resize"]["height"]), steps["resize"]["filter"].upper()
+    image = Image.open("wide.png").convert(steps["mode"]).resize(size, Image.Resampling[resample], (10, 0, 40, 30))
+    x = (np.asarray(image) / steps["divide_by"] - steps["mean"]) / steps["std"]
+    probabilities = model(torch.tensor(x).float().permute(2, 0, 1)[None]).softmax(1)[0]
+    predicted = run.predict("wide.png").iloc[0]
+    assert predicted["probability"] == pytest.approx(probabilities[about["classes"].index(predicted["class"])].item())
+
+
+def test_the_json_has_the_tokenizer_of_a_text_classifier(files, cli):
+    settings = small("text_classifier", files) | {"trainer.precision": "32-true", "model.optimizer.lr": 0.1}
+    run, model, about = exported("text_classifier", settings, cli)
+    texts, stored = ["a good café", "the cat " * 99], about["preprocessing"]
+    tokenizer = pytest.importorskip("tokenizers").Tokenizer.from_str(stored["tokenizer"])
+    tokenizer.enable_truncation(stored["seq_len"])
+    tokenizer.enable_padding(pad_id=stored["pad"])
+    probabilities = model(torch.tensor([encoding.ids for encoding in tokenizer.encode_batch(texts)])).softmax(1)
+    expected = run.predict(pd.DataFrame({"review": texts}))["probability"]
+    np.testing.assert_allclose(probabilities.amax(1).detach(), expected, atol=1e-6)
+
+
+class OwnArguments(nn.Linear):
+    """Takes neither `input_ids` alone nor `pixel_values`, and gives no logits."""
+
+    def __init__(self, inputs: int, outputs: int):
+        super().__init__(1, 1)
+
+    def forward(self, input_ids, labels):
+        return SimpleNamespace(loss=super().forward(input_ids[:, :1].float()).mean())
+
+
+def test_a_model_with_its_own_loss_and_arguments_is_told_what_to_write(files, cli, refused):
+    settings = {key: value for key, value in small("bert_throughput", files).items() if "network" not in key}
+    project.fit("bert_throughput", settings | {"model.network": f"{__name__}.OwnArguments", "run_dir": "run"})
+    message = refused("export", "run")
+    assert "labels" in message and "example_input_array" in message and not list(Path("run").glob("*pt2*"))
+    cli("export", "run", "--format", "safetensors")
+    assert load_file("run/model.safetensors").keys() == {"weight", "bias"}
