@@ -24,6 +24,6 @@ data:
     seq_len: 128
     random_windows: true
 trainer:
-  max_steps: 100
+  max_steps: 60
   gradient_clip_val: 1.0
-validate_every: 100
+validate_every: 60
