@@ -1,28 +1,35 @@
-"""Which weights of an earlier run suit a task's network, given that its data may have other classes or tokens."""
+"""A task that starts from earlier weights, although its data may have other classes or more tokens."""
 
 from typing import Any
 
 from torch import Tensor, nn
 
 from project.batch import DataInfo
-from project.weights import head_of
+from project.weights import head_of, load_matching
 
 __all__: list[str] = []
 
+Weights = dict[str, Any]
 
-def suitable(
-    weights: dict[str, Any], earlier: dict[str, Any] | None, network: nn.Module, info: DataInfo
-) -> dict[str, Any]:
-    """By their names in `network`. A checkpoint has them under `network.`, and an export as they are."""
-    own = network.state_dict()
-    inner = {name.removeprefix("network."): value for name, value in weights.items() if name.startswith("network.")}
-    weights = inner if inner and own.keys().isdisjoint(weights) else weights
-    if not earlier:
-        return weights
+
+def inherit(task: Any, weights: Weights, earlier: dict[str, Any] | None, source: str) -> list[str]:
+    """Load what suits the task, and start its average from there. `earlier` describes the data of those weights."""
+    if weights.keys().isdisjoint(task.state_dict()):  # an export has the network alone
+        weights = {f"network.{name}": value for name, value in weights.items()}
+    averaged, task.averaged = task.averaged, None
+    notes = load_matching(task, suitable(weights, earlier, task.network, task.info) if earlier else weights, source)
+    if averaged is not None:
+        averaged.load_state_dict(task.network.state_dict())
+    task.averaged = averaged
+    return notes
+
+
+def suitable(weights: Weights, earlier: dict[str, Any], network: nn.Module, info: DataInfo) -> Weights:
     if earlier["classes"] != info.classes:  # even if they are as many
-        head = head_of(network, info.outputs)
+        head = [f"network.{name}" for name in head_of(network, info.outputs)]
         return {name: value for name, value in weights.items() if name not in head}
-    if (known := earlier["vocabulary"]) and known == (info.vocabulary or [])[: len(known)]:
+    known, own = earlier["vocabulary"], network.state_dict(prefix="network.")
+    if known and known == (info.vocabulary or [])[: len(known)]:
         return {name: grown(value, own.get(name), len(known), info.inputs) for name, value in weights.items()}
     return weights
 
