@@ -14,7 +14,7 @@ from project.run.folder import RunFolder
 from project.settings.compose import Settings, Source, compose, flatten, merge, name_of
 
 if TYPE_CHECKING:
-    from lightning import Trainer
+    from lightning import LightningDataModule, LightningModule, Trainer
     from pandas import DataFrame
     from torch.nn import Module
     from torch.utils.data import Dataset
@@ -42,14 +42,21 @@ SUPERVISED = {
 class Run(RunFolder):
     """A stored run."""
 
-    def load(self, checkpoint: str = "best", *, raw: bool = False, network: "Module | None" = None) -> "Task":
-        """The task in eval mode, with the averaged weights if there are any and `raw` is not set.
+    def load(
+        self,
+        checkpoint: str = "best",
+        *,
+        raw: bool = False,
+        network: "Module | None" = None,
+        model: "LightningModule | None" = None,
+    ) -> "Task":
+        """The model in eval mode, with the averaged weights if there are any and `raw` is not set.
 
-        A run that was given its `network` in Python needs one of the same shape here.
+        A run that was given its `network` or its `model` in Python needs one of the same shape here.
         """
         from project.engine.evaluation import load
 
-        return load(self, checkpoint, raw, _objects(network))
+        return load(self, checkpoint, raw, _objects(network, model=model))
 
     def predict(self, source: "DataFrame | Source | None" = None, checkpoint: str = "best") -> "DataFrame":
         """The rows of `predict --output x.csv`, for a frame (whose index they keep), a path, or the held-out data."""
@@ -59,9 +66,20 @@ class Run(RunFolder):
         return predict_frame(Weights.of_run(self.path, checkpoint, {}), source)
 
 
-def _objects(network: "Module | None" = None, dataset: Any = None, val_dataset: Any = None) -> Settings:
+def _objects(
+    network: Any = None, dataset: Any = None, val_dataset: Any = None, model: Any = None, datamodule: Any = None
+) -> Settings:
+    from lightning import LightningDataModule, LightningModule
+
+    for name, value, kind in (("model", model, LightningModule), ("datamodule", datamodule, LightningDataModule)):
+        if value is not None and not isinstance(value, kind):
+            other = "a plain nn.Module is a `network`" if name == "model" else "a Dataset is a `dataset`"
+            raise InputError(f"`{name}` must be a lightning.{kind.__name__}, not a {type(value).__name__}; {other}")
+    if (model is not None and network is not None) or (datamodule is not None and dataset is not None):
+        raise InputError("`model` takes the place of `network`, and `datamodule` of `dataset`; give one of each pair")
     factory = None if network is None else lambda inputs, outputs: network
     given = {"model.network": factory, "data.train": _as_dataset(dataset), "data.val": _as_dataset(val_dataset)}
+    given |= {"model": model, "data": datamodule}
     return {key: value for key, value in given.items() if value is not None}
 
 
@@ -77,7 +95,8 @@ def _as_dataset(samples: Any) -> Any:
 
 
 def _settings(config: Configs, overrides: Overrides, objects: Settings) -> Settings:
-    settings = compose(config) or SUPERVISED
+    settings = compose(config) or ({} if "model" in objects else SUPERVISED)
+    settings = {key: value for key, value in settings.items() if key.partition(".")[0] not in objects}
     if "model.network" in objects:
         settings = merge(settings, {"model.network": None})
     if "data.train" in objects:
@@ -110,11 +129,13 @@ def fit(
     network: "Module | None" = None,
     dataset: "Dataset[Any] | None" = None,
     val_dataset: "Dataset[Any] | None" = None,
+    model: "LightningModule | None" = None,
+    datamodule: "LightningDataModule | None" = None,
 ) -> Run:
-    """Train into a new run folder. A `network` or a `dataset` takes the place of the recipe's."""
+    """Train into a new run folder. Each of the objects takes the place of the recipe's, and needs no recipe."""
     from project.engine import resuming
 
-    objects = _objects(network, dataset, val_dataset)
+    objects = _objects(network, dataset, val_dataset, model, datamodule)
     with _interruptible():
         return Run(resuming.fit(_settings(config, overrides, objects), name_of(config), objects=objects))
 
@@ -126,13 +147,17 @@ def resume(
     network: "Module | None" = None,
     dataset: "Dataset[Any] | None" = None,
     val_dataset: "Dataset[Any] | None" = None,
+    model: "LightningModule | None" = None,
+    datamodule: "LightningDataModule | None" = None,
 ) -> Run:
     """Go on with a stopped run. Objects that `fit` was given are needed again."""
     from project.engine import resuming
 
     with _interruptible():
         return Run(
-            resuming.resume(Path(run), flatten(overrides or {}), objects=_objects(network, dataset, val_dataset))
+            resuming.resume(
+                Path(run), flatten(overrides or {}), objects=_objects(network, dataset, val_dataset, model, datamodule)
+            )
         )
 
 
@@ -151,6 +176,8 @@ def train_iter(
     network: "Module | None" = None,
     dataset: "Dataset[Any] | None" = None,
     val_dataset: "Dataset[Any] | None" = None,
+    model: "LightningModule | None" = None,
+    datamodule: "LightningDataModule | None" = None,
 ) -> "Generator[Stats, None, Run]":
     """`fit`, pausing after each optimizer step to yield (iter, loss, model, avg_model, optimizer, scheduler).
 
@@ -158,7 +185,7 @@ def train_iter(
     """
     from project.stepping import iterate
 
-    objects = _objects(network, dataset, val_dataset)
+    objects = _objects(network, dataset, val_dataset, model, datamodule)
     return Run((yield from iterate(_settings(config, overrides, objects), name_of(config), objects)))
 
 

@@ -6,15 +6,15 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
 
-from project.errors import InputError, Interrupted, RunError, suggestion
+from project.errors import STOPPING, InputError, Interrupted, RunError, suggestion
 
 __all__ = ["main"]
 
 COMMANDS = {
     "fit": "train into a new run folder",
     "resume": "go on with a stopped run, exactly where it was",
+    "check": "prove that your code resumes exactly, and that every parameter is trained",
     "validate": "evaluate a run on its validation data",
     "test": "evaluate a run on its test data",
     "predict": "write a run's predictions to a file",
@@ -34,7 +34,7 @@ def report(error: object, status: int) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 0 done, 1 the run failed, 2 bad input, 130 and 143 stopped by SIGINT and SIGTERM."""
+    """Returns the exit status: 0 done, 1 the run failed, 2 bad input, 128 plus its number after a signal."""
     name, *words = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name in ("-h", "--help"):
         print("usage: python -m project.cli COMMAND [--help] ...\n")
@@ -66,14 +66,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
 
 
-def stop_early(signum: int, frame: Any) -> None:
-    """Outside training, which has handlers of its own, there is no step to finish."""
-    raise Interrupted(signum)
-
-
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, stop_early)
-    signal.signal(signal.SIGTERM, stop_early)
+    for number in STOPPING:
+        if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # as under `nohup`
+            signal.signal(number, Interrupted.raise_for)
     status = main()
     gc.freeze()  # Python would spend a second on collecting torch's modules before it exits
     sys.exit(status)

@@ -1,11 +1,16 @@
 """The ways in which a command ends early. The command line prints each as a short message, without a traceback."""
 
 import difflib
+import signal
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 __all__ = ["InputError", "Interrupted", "RunError", "at_least"]
+
+# Ctrl-C, a job scheduler's two warnings, and a closed terminal. Windows has the first two only.
+STOPPING = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP")]
 
 
 class InputError(ValueError):
@@ -16,12 +21,31 @@ class RunError(RuntimeError):
     """A run cannot go on, for a known reason. Exit status 1."""
 
 
+class NotFinite(RunError):
+    """A loss or the weights have become NaN or infinite."""
+
+    def __init__(self, fault: str, step: int, cause: str = "") -> None:
+        super().__init__(fault, step, cause)
+        self.fault, self.step, self.cause = fault, step, cause
+
+    def __str__(self) -> str:
+        return f"{self.fault}; lower the learning rate, clip gradients, or check the data\n{self.cause}".strip()
+
+
 class Interrupted(SystemExit):
     """A signal stopped the run. Not a KeyboardInterrupt, which Lightning turns into exit status 1."""
 
     def __init__(self, signum: int, at_once: bool = False) -> None:
         super().__init__(128 + signum)
         self.signum, self.at_once = signum, at_once
+
+    def __reduce__(self) -> Any:
+        return type(self), (self.signum, self.at_once)
+
+    @classmethod
+    def raise_for(cls, signum: int, frame: Any) -> None:
+        """The handler outside training, where there is no step to finish."""
+        raise cls(signum)
 
 
 def at_least(minimum: float, **settings: float | None) -> None:

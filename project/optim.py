@@ -14,23 +14,26 @@ __all__ = ["EMA", "Muon", "Schedule", "parameter_groups"]
 NORMS = (nn.LayerNorm, nn.RMSNorm)  # the only normalisation layers whose weights can have several dimensions
 
 
-def parameter_groups(network: nn.Module, decay_all: bool = False) -> list[dict[str, Any]]:
+def parameter_groups(network: nn.Module, decay_all: bool = False, tied: bool = True) -> list[dict[str, Any]]:
     """Sort the trainable parameters into up to three named groups.
 
     `vectors` are biases and normalisation layers, which get no weight decay unless `decay_all` is set. `ends` are
-    embeddings and the last weight matrix. `hidden` are the other matrices and kernels.
+    embeddings and the last weight matrix. `hidden` are the other matrices and kernels. Unless `tied` is false, an
+    output layer that shares an embedding's weights is recognised as that last matrix.
     """
     hidden, ends, vectors = [], [], []
+    embedded = {layer.weight for layer in network.modules() if tied and isinstance(layer, nn.Embedding)}
     for name, parameter in network.named_parameters():
         path, _, leaf = name.rpartition(".")
         owner = network.get_submodule(path)
         if parameter.ndim < 2 or "bias" in leaf or isinstance(owner, NORMS):
             vectors.append(parameter)
-        elif isinstance(owner, nn.Embedding):
+        elif isinstance(owner, nn.Embedding) or parameter in embedded:
             ends.append(parameter)
         else:
             hidden.append(parameter)
-    if hidden:
+    shared = any(isinstance(layer, nn.Linear) and layer.weight in embedded for layer in network.modules())
+    if hidden and not shared:
         ends.append(hidden.pop())
     groups: list[dict[str, Any]] = [
         {"name": "hidden", "params": hidden},
@@ -38,6 +41,20 @@ def parameter_groups(network: nn.Module, decay_all: bool = False) -> list[dict[s
         {"name": "vectors", "params": vectors} | ({} if decay_all else {"weight_decay": 0.0}),
     ]
     return [group | {"params": kept} for group in groups if (kept := [p for p in group["params"] if p.requires_grad])]
+
+
+def planned_steps(trainer: Any) -> float:
+    """Optimizer steps in the whole run, or infinity where that is not known. Unlike Lightning's estimate, it follows
+    a `GradientAccumulationScheduler`."""
+    limit = trainer.max_steps if trainer.max_steps > 0 else math.inf
+    if trainer.max_epochs == -1 or not trainer.lightning_module.automatic_optimization:
+        return limit
+    estimate = trainer.estimated_stepping_batches  # this also opens the data
+    schedules = [each for each in trainer.callbacks if hasattr(each, "get_accumulate_grad_batches")]
+    if not schedules or estimate < 0 or trainer.num_training_batches == math.inf:
+        return estimate if estimate > 0 else limit
+    windows = map(schedules[0].get_accumulate_grad_batches, range(trainer.max_epochs))
+    return min(limit, sum(math.ceil(trainer.num_training_batches / window) for window in windows))
 
 
 class Schedule:
@@ -86,7 +103,11 @@ class EMA:
     @torch.no_grad()
     def update(self, averaged: nn.Module, network: nn.Module, update: int) -> None:
         """Move `averaged` towards `network` after its n-th update. Buffers are copied: some are integers."""
-        torch._foreach_lerp_(list(averaged.parameters()), list(network.parameters()), 1 - self.decay_at(update))
+        means: list[Tensor] = list(averaged.parameters())
+        weights: list[Tensor] = list(network.parameters())
+        if means[0].dtype != weights[0].dtype:
+            weights = [each.to(mean.dtype) for mean, each in zip(means, weights, strict=True)]
+        torch._foreach_lerp_(means, weights, 1 - self.decay_at(update))
         if buffers := list(network.buffers()):
             torch._foreach_copy_(list(averaged.buffers()), buffers)
 
@@ -100,6 +121,10 @@ def orthogonalise(matrix: Tensor, iterations: int) -> Tensor:
         gram = x @ x.T
         x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
     return x.T if tall else x
+
+
+def is_hidden(group: dict[str, Any]) -> bool:
+    return group.get("name", "").partition(" ")[0] == "hidden"
 
 
 class Muon(torch.optim.Optimizer):
@@ -125,19 +150,22 @@ class Muon(torch.optim.Optimizer):
     ) -> None:
         if min(lr, adam_lr, weight_decay) < 0 or not all(0 <= beta < 1 for beta in (momentum, *betas)):
             raise ValueError("Muon needs lr, adam_lr and weight_decay of at least 0, and momentum and betas in [0, 1)")
+        self.adam_lr = adam_lr
         super().__init__(
             params, dict(lr=lr, momentum=momentum, betas=betas, weight_decay=weight_decay, iterations=iterations)
         )
-        for group in self.param_groups:
-            if group.get("name") != "hidden":
-                group.update(lr=adam_lr, fused=True)  # `fused` also makes torch load `step` onto the device
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        if not is_hidden(param_group):  # `fused` also makes torch load `step` onto the device
+            param_group = {"lr": self.adam_lr} | param_group | {"fused": True}
+        super().add_param_group(param_group)
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
-            update = self._muon if group.get("name") == "hidden" else self._adamw
+            update = self._muon if is_hidden(group) else self._adamw
             update([p for p in group["params"] if p.grad is not None], group)
         return loss
 

@@ -1,7 +1,6 @@
 """A fit as a generator. The Trainer runs in a thread, which takes turns with the caller's loop."""
 
 import atexit
-import signal
 import threading
 from collections.abc import Generator
 from pathlib import Path
@@ -12,12 +11,12 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from project.callbacks.checkpoints import Checkpoints
-from project.callbacks.losses import Losses
-from project.callbacks.steps import StepCallback, find
+from project.callbacks.steps import Plumbing, find
+from project.engine.cycle import Cycle
 from project.engine.experiment import for_training
-from project.errors import InputError, Interrupted
+from project.errors import InputError
 from project.settings.compose import Settings
+from project.traits import traits
 
 __all__ = ["Stats"]
 
@@ -27,32 +26,31 @@ class Stats(NamedTuple):
     loss: float  # of that step
     model: nn.Module
     avg_model: nn.Module  # `model` itself where the recipe has no average
-    optimizer: Optimizer
-    scheduler: LRScheduler
+    optimizer: Optimizer  # the first, if there are several
+    scheduler: LRScheduler  # None where the module has none
 
 
-class Handover(StepCallback):
+class Handover(Plumbing):
     def __init__(self) -> None:
         self.out: SimpleQueue[Stats | Path | BaseException] = SimpleQueue()
         self.turn = threading.Semaphore(0)
         self.stopping = False
 
-    def on_step_end(self, trainer: Any, task: Any) -> None:
-        losses, checkpoints = find(trainer, Losses), find(trainer, Checkpoints)
-        losses.read()
-        modes = {module: module.training for module in task.modules()}
-        if task.averaged is not None:
-            task.averaged.eval()
-        optimizer, scheduler = trainer.optimizers[0], trainer.lr_scheduler_configs[0].scheduler
-        self.out.put(
-            Stats(trainer.global_step, losses.totals["recent"][-1], task.network, task.evaluated, optimizer, scheduler)
-        )
+    def on_step_end(self, trainer: Any, module: Any) -> None:
+        cycle, known = find(trainer, Cycle), traits(module)
+        cycle.losses.read()
+        modes = {part: part.training for part in module.modules()}
+        if known.evaluated is not known.network:
+            known.evaluated.eval()
+        optimizer = next(iter(trainer.optimizers), None)
+        scheduler = next((config.scheduler for config in trainer.lr_scheduler_configs), None)
+        loss = cycle.losses.totals["recent"][-1]
+        self.out.put(Stats(trainer.global_step, loss, known.network, known.evaluated, optimizer, scheduler))  # type: ignore[arg-type]
         self.turn.acquire()
-        for module, training in modes.items():  # the caller may have called `eval`
-            module.training = training
-        if self.stopping and not checkpoints.steps.last:
-            checkpoints.save(trainer, task)
-            raise Interrupted(signal.SIGINT)
+        for part, training in modes.items():  # the caller may have called `eval`
+            part.training = training
+        if self.stopping:
+            cycle.request_stop()
 
 
 def iterate(settings: Settings, name: str, objects: Settings) -> Generator[Stats, None, Path]:

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from unittest import mock
@@ -13,9 +13,10 @@ from unittest import mock
 import pytest
 import torch
 
+import project
+from project.engine.cycle import Cycle
 from project.run.folder import read_rows
 from project.settings.compose import compose
-from project.tasks.base import Task
 
 from tests.tiny_models import tiny
 
@@ -29,7 +30,7 @@ def small(recipe, files, **overrides):
         settings["data.path"] = str(files / Path(settings["data.path"]).name)
     if "model.network.pretrained" in settings:
         settings["model.network.pretrained"] = str(tiny(settings["model.network.pretrained"][len("tiny_") :], files))
-    return settings | {"trainer.max_steps": 6, "trainer.max_epochs": -1, "validate_every": 4} | overrides
+    return {"trainer.max_steps": 6} | settings | {"trainer.max_epochs": -1, "validate_every": 4} | overrides
 
 
 def flags(settings):
@@ -56,24 +57,44 @@ def assert_same_run(one, other):
     for which in ("last", "best"):
         a, b = checkpoint(one, which), checkpoint(other, which)
         torch.testing.assert_close(a["state_dict"], b["state_dict"], rtol=0, atol=0)
-        torch.testing.assert_close(*(c["optimizer_states"][0]["state"] for c in (a, b)), rtol=0, atol=0)
+        torch.testing.assert_close(*([each["state"] for each in c["optimizer_states"]] for c in (a, b)), rtol=0, atol=0)
     assert rows(one) == rows(other) != []
     a, b = (json.loads(Path(run, "summary.json").read_text()) for run in (one, other))
     assert all(a[key] == b[key] for key in ("status", "step", "final", "best", "best_step"))
 
 
+def stopped_at_every_step(overrides, objects=dict, phase="step", config=()):
+    """Ctrl-C in each step, or in each validation, and a resume with new objects. Returns the run and the stops."""
+    hook = "on_train_batch_start" if phase == "step" else "on_validation_batch_end"
+    original, seen = getattr(Cycle, hook), set()
+
+    def signalling(cycle, trainer, *args, **kwargs):
+        if phase == "step" or trainer.global_step not in seen and not trainer.sanity_checking:
+            seen.add(trainer.global_step)
+            cycle.request_stop()
+        original(cycle, trainer, *args, **kwargs)
+
+    with mock.patch.object(Cycle, hook, signalling):
+        for stops in range(100):
+            with suppress(KeyboardInterrupt):
+                if stops:
+                    return project.resume("stopped", **objects()), stops
+                return project.fit(config, overrides | {"run_dir": "stopped"}, **objects()), stops
+    raise AssertionError("the run does not get on")
+
+
 @contextmanager
 def during_step(step, action):
-    """Call `action` once, in the first forward pass of a step."""
-    original, done = Task.training_step, []
+    """Call `action` once, just before the first forward pass of a step."""
+    original, done = Cycle.on_train_batch_start, []
 
-    def training_step(task, batch):
-        if task.global_step + 1 == step and not done:
+    def on_train_batch_start(cycle, trainer, *args):
+        original(cycle, trainer, *args)
+        if trainer.global_step + 1 >= step and not done:
             done.append(True)
             action()
-        return original(task, batch)
 
-    with mock.patch.object(Task, "training_step", training_step):
+    with mock.patch.object(Cycle, "on_train_batch_start", on_train_batch_start):
         yield
     assert done
 

@@ -15,7 +15,13 @@ from project.settings.compose import compose, recipes
 from tests.helpers import assert_same_run, flags, interrupted_in, small
 
 each_recipe = pytest.mark.parametrize("recipe", recipes())
-each_network = pytest.mark.parametrize("recipe", {compose(name)["model.network"]: name for name in recipes()}.values())
+TASKS = [name for name in recipes() if "model.network" in compose(name)]  # the others are plain Lightning
+each_task = pytest.mark.parametrize("recipe", TASKS)
+each_network = pytest.mark.parametrize("recipe", {compose(name)["model.network"]: name for name in TASKS}.values())
+
+
+def loss_of(run):
+    return next(value for name, value in sorted(run.summary["metrics"].items()) if name.endswith("loss"))
 
 
 @each_recipe
@@ -23,7 +29,7 @@ def test_it_fits_evaluates_and_predicts(recipe, files, cli):
     assert recipe in cli("recipes")
     cli("fit", "--config", recipe, "--config", "debug", *flags(small(recipe, files)), "--run_dir", "run")
     run = project.Run("run")
-    assert run.summary["status"] == "finished" and math.isfinite(run.summary["metrics"]["train/loss"])
+    assert run.summary["status"] == "finished" and math.isfinite(loss_of(run))
     expected = {
         "config.yaml",
         "data.json",
@@ -35,7 +41,7 @@ def test_it_fits_evaluates_and_predicts(recipe, files, cli):
     }
     assert expected <= {path.name for path in run.path.iterdir()}
     assert not run.load().training
-    if "val" in run.data["sizes"]:
+    if "val" in run.data.get("sizes", ()):
         best = run.summary["best"]
         cli("validate", "run")
         assert {key: run.summary["metrics"][key] for key in best} == best
@@ -109,7 +115,7 @@ class HostReads(TorchDispatchMode):
         return result
 
 
-@each_recipe
+@each_task
 def test_no_value_is_read_back_between_logging_steps(recipe, files, monkeypatch):
     if recipe == "text_classifier":
         pytest.skip("transformers reads the padding mask, to see whether it can drop it")
@@ -139,11 +145,11 @@ def test_no_value_is_read_back_between_logging_steps(recipe, files, monkeypatch)
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@each_recipe
+@each_task
 def test_the_gpu_overlay_trains_and_resumes(recipe, files):
     settings = small(recipe, files) | compose("gpu")
     whole = project.fit(recipe, settings)
     with interrupted_in(3):
         project.fit(recipe, settings | {"run_dir": "stopped"})
     resumed = project.resume("stopped")
-    assert resumed.summary["metrics"]["train/loss"] == pytest.approx(whole.summary["metrics"]["train/loss"], rel=0.05)
+    assert loss_of(resumed) == pytest.approx(loss_of(whole), rel=0.05)

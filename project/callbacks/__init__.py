@@ -1,1 +1,1 @@
-"""The plumbing of a fit, one concern a file. `trainer.py` attaches it, so recipes never name it."""
+"""The plumbing of a fit, one concern a file. `engine/cycle.py` calls the parts in order; recipes never name them."""

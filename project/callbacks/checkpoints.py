@@ -2,15 +2,14 @@
 
 import shutil
 import time
-from typing import Any
+from pathlib import Path
 
 import torch
 from lightning import LightningModule, Trainer
 
-from project.callbacks.losses import Losses
 from project.callbacks.record import Record
-from project.callbacks.steps import StepCallback, Steps, agree, find
-from project.errors import RunError
+from project.callbacks.steps import Steps, agree
+from project.errors import NotFinite
 from project.run.files import atomic
 
 __all__: list[str] = []
@@ -18,38 +17,34 @@ __all__: list[str] = []
 SECONDS = 120  # between two checkpoints, unless `checkpoint_every` is set
 
 
-class Checkpoints(StepCallback):
-    def __init__(self, steps: Steps, record: Record, every: int | None) -> None:
-        self.steps, self.record, self.every = steps, record, every
-        self.saved_step = 0
-
-    def on_load_checkpoint(self, trainer: Trainer, task: LightningModule, checkpoint: dict[str, Any]) -> None:
-        self.saved_step = checkpoint["global_step"]
-
-    def on_fit_start(self, trainer: Trainer, task: LightningModule) -> None:
+class Checkpoints:
+    def __init__(self, steps: Steps, record: Record, every: int | None, enabled: bool) -> None:
+        self.steps, self.record, self.every, self.enabled = steps, record, every, enabled
         self.saved_at = time.monotonic()
-        if self.saved_step and self.record.resumed:
-            self._keep_if_best(trainer)  # the run may have been killed between its two files
 
-    def on_step_end(self, trainer: Trainer, task: LightningModule) -> None:
-        step = trainer.global_step
-        due = step % self.every == 0 if self.every else agree(trainer, int(time.monotonic() - self.saved_at > SECONDS))
-        if due or self.steps.last or self.record.results["best_step"] == step:
-            self.save(trainer, task)
+    @property
+    def last(self) -> Path:
+        return self.record.path / "checkpoints" / "last.ckpt"
 
-    def save(self, trainer: Trainer, task: LightningModule) -> None:
+    def due(self, trainer: Trainer) -> bool:
+        if self.every:
+            return self.steps.passed(self.every)
+        return bool(agree(trainer, int(time.monotonic() - self.saved_at > SECONDS)))
+
+    def save(self, trainer: Trainer, module: LightningModule) -> None:
         """Every rank must call this."""
-        if (step := trainer.global_step) == self.saved_step:
-            return
-        find(trainer, Losses).read()  # a loss that is not finite is the earlier news
-        if not torch.stack([parameter.isfinite().all() for parameter in task.parameters()]).all():
-            raise RunError(f"the weights after step {step} are not finite; lower the learning rate, or clip gradients")
-        trainer.save_checkpoint(self.record.path / "checkpoints" / "last.ckpt", weights_only=False)
-        self.saved_step, self.saved_at = step, time.monotonic()
-        self._keep_if_best(trainer)
-        self.record.summarise(trainer, task)
+        finite = all(parameter.isfinite().all() for parameter in module.parameters() if parameter.requires_grad)
+        if agree(trainer, int(not finite)):
+            raise NotFinite(f"the weights after step {trainer.global_step} are not finite", trainer.global_step)
+        trainer.save_checkpoint(self.last, weights_only=False)
+        self.saved_at = time.monotonic()
 
-    def _keep_if_best(self, trainer: Trainer) -> None:
-        if trainer.is_global_zero and self.record.results["best_step"] in (self.saved_step, None):
-            with atomic(self.record.path / "checkpoints" / "best.ckpt") as partial:
-                shutil.copyfile(partial.with_name("last.ckpt"), partial)
+    def keep_as_best(self, trainer: Trainer) -> None:
+        if trainer.is_global_zero:
+            with atomic(self.last.with_name("best.ckpt")) as partial:
+                shutil.copyfile(self.last, partial)
+
+    def differs_from(self, module: LightningModule) -> bool:
+        """Whether the module's parameters are others than those of `last.ckpt`."""
+        saved = torch.load(self.last, "cpu", weights_only=False, mmap=True)["state_dict"]  # this fit wrote or read it
+        return any(name in saved and not saved[name].equal(now.cpu()) for name, now in module.named_parameters())

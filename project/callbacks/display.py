@@ -7,12 +7,13 @@ import time
 from typing import Any
 
 from lightning import LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from tqdm import tqdm
 
-from project.callbacks.record import Record
-from project.callbacks.steps import StepCallback, Steps
-from project.errors import Interrupted
+from project.callbacks.record import Record, parameters_of
+from project.callbacks.steps import Steps
 from project.run.terminal import command, print_table, show
+from project.traits import described, traits
 
 __all__: list[str] = []
 
@@ -20,93 +21,104 @@ SECONDS = 10  # between two plain lines of progress
 NOTABLE = ("train/epoch_loss", "val/loss", "val/accuracy", "val/bpb")  # a step that has one of these gets a line
 
 
-class Display(StepCallback):
+class Display:
+    """Only the first rank has one that prints."""
+
     def __init__(self, steps: Steps, record: Record, progress: bool) -> None:
         self.steps, self.record, self.progress = steps, record, progress
+        self.notes: list[str] = []  # about the model
         self.bar: tqdm[Any] | None = None
 
     @property
     def folder(self) -> str:
         return min(os.path.relpath(self.record.path), str(self.record.path), key=len)
 
-    def on_train_start(self, trainer: Trainer, task: Any) -> None:
-        if not trainer.is_global_zero:
-            return
-        parameters = sum(parameter.numel() for parameter in task.network.parameters())
-        sizes = ", ".join(f"{size:,} {split}" for split, size in task.info.sizes.items())
-        start = f", from step {trainer.global_step:,}" if trainer.global_step else ""
+    def header(self, trainer: Any, module: LightningModule) -> None:
+        known, data, total = traits(module), described(trainer.datamodule), self.steps.total
+        names = dict.fromkeys(type(part).__name__ for part in (module, known.network))
         print(f"run    {self.folder}")
-        print(f"model  {type(task).__name__}, {type(task.network).__name__}, {parameters:,} parameters")
-        print(f"data   {task.unit}: {sizes}")
-        for note in trainer.datamodule.notes:  # type: ignore[attr-defined]
+        print(f"model  {', '.join(names)}, {parameters_of(module):,} parameters")
+        for note in [*known.notes(), *self.notes]:
             print(f"       {show(note)}")
-        print(
-            f"train  {self.steps.total:,} steps{start}, {trainer.world_size} x {task.device.type}, {trainer.precision}",
-            flush=True,
-        )
+        if data:
+            print(f"data   {known.unit}: " + ", ".join(f"{size:,} {split}" for split, size in data.info.sizes.items()))
+            for note in data.notes:
+                print(f"       {show(note)}")
+        else:
+            batches = f", {trainer.num_training_batches:,} batches an epoch" if self.steps.per_epoch else ""
+            print(f"data   {type(trainer.datamodule).__name__ if trainer.datamodule else 'of the model'}{batches}")
+        epochs = "until it is stopped" if trainer.max_epochs == -1 else f"{trainer.max_epochs:,} epochs"
+        length = epochs if total == math.inf else f"{total:,} steps"
+        start = f", from step {trainer.global_step:,}" if trainer.global_step else ""
+        print(f"train  {length}{start}, {trainer.world_size} x {module.device.type}, {trainer.precision}", flush=True)
         self.began = self.printed = time.monotonic()
         self.first_step = trainer.global_step
         if self.progress and sys.stdout.isatty():
-            total = None if self.steps.total == math.inf else self.steps.total
             self.bar = tqdm(
-                total=total, initial=self.first_step, unit="step", leave=False, dynamic_ncols=True, file=sys.stdout
+                total=None if total == math.inf else total,
+                initial=self.first_step,
+                unit="step",
+                leave=False,
+                dynamic_ncols=True,
+                file=sys.stdout,
             )
 
-    def on_step_end(self, trainer: Trainer, task: LightningModule) -> None:
-        row = self.record.latest
+    def step(self, trainer: Trainer) -> None:
+        row, step, total = self.record.latest, self.steps.now, self.steps.total
         if self.bar is not None:
-            self.bar.update()
-        if not (row and self.progress and trainer.is_global_zero):
+            self.bar.update(step - self.bar.n)
+        if not (row and self.progress):
             return
-        step, now = trainer.global_step, time.monotonic()
-        notable = [key for key in NOTABLE if key in row]
-        # Many short epochs would flood the screen.
-        if notable == ["train/epoch_loss"] and self.steps.total > 50 * self.steps.per_epoch:
-            notable = []
-        keys = [key for key in notable if key.startswith("train/")] or ["train/loss"]
-        values = "  ".join(f"{key} {show(row[key])}" for key in dict.fromkeys(keys + notable) if key in row)
-        line = f"step {step:,}/{self.steps.total:,}  epoch {step / self.steps.per_epoch:.2f}  {values}"
+        notable = [key for key in (*NOTABLE, self.record.monitor.name) if key in row]
+        if notable == ["train/epoch_loss"] and total > 50 * self.steps.per_epoch:
+            notable = []  # many short epochs would flood the screen
+        keys = [key for key in notable if key == "train/epoch_loss"] or ["train/loss"]
+        own = trainer.progress_bar_metrics  # what the module logs with `prog_bar`
+        shown = {key: row[key] for key in keys + notable if key in row} | own
+        values = "  ".join(f"{show(key)} {show(value)}" for key, value in shown.items())
+        line = f"step {step:,}{'' if total == math.inf else f'/{total:,}'}  epoch {self.steps.epochs:.2f}  {values}"
+        now = time.monotonic()
         if self.bar is not None:
-            self.bar.set_postfix_str(f"loss {show(row.get('train/loss'))}", refresh=False)
+            brief = own or ({"loss": row["train/loss"]} if "train/loss" in row else {})
+            self.bar.set_postfix_str(", ".join(f"{key} {show(value)}" for key, value in brief.items()), refresh=False)
             if notable:
                 self.bar.write(line)
         elif notable or now - self.printed > SECONDS:
             speed, self.printed = (step - self.first_step) / (now - self.began), now
-            left = (
-                ""
-                if self.steps.total == math.inf
-                else f", {tqdm.format_interval((self.steps.total - step) / speed)} left"
-            )
+            left = f", {tqdm.format_interval((total - step) / speed)} left" if speed and total < math.inf else ""
             print(f"{line}  ({speed:.1f} steps/s{left})", flush=True)
 
-    def on_fit_end(self, trainer: Any, task: Any) -> None:
-        if not trainer.is_global_zero:
-            return
-        self._close_bar()
-        results = self.record.results
+    def results(self, trainer: Any, module: LightningModule) -> None:
+        self.close_bar()
+        results, monitor = self.record.results, self.record.monitor
+        if self.record.out_of_patience:
+            print(f"stopped early: {monitor.name} was no better in {self.record.waited} validations after its best")
+        elif trainer.should_stop:
+            reasons = [getattr(callback, "stopping_reason_message", None) for callback in trainer.callbacks]
+            print(f"stopped early: {next(filter(None, reasons), 'a time limit, a callback or the model asked to')}")
         hidden = ("train/lr", "train/epoch", "train/examples")
-        rows = [
-            [key, value, results["best"].get(key)]
-            for key, value in sorted(results["metrics"].items())
-            if key not in hidden
-        ]
-        header = ["", f"step {trainer.global_step:,}"] + (
-            [f"best (step {results['best_step']:,})"] if results["best"] else []
-        )
+        metrics = {key: value for key, value in sorted(results["metrics"].items()) if key not in hidden}
+        header = ["", f"step {trainer.global_step:,}"]
+        if results["best"]:
+            header.append(f"best (step {results['best_step']:,})")
         print()
-        print_table(header, [row[: len(header)] for row in rows])
+        print_table(header, [[key, value, results["best"].get(key)][: len(header)] for key, value in metrics.items()])
         print(f"\ntrained in {self.record.throughput.seconds:.1f} s; the run is in {self.folder}")
         self._print_wandb()
-        step = "generate" if task.info.vocabulary else "test" if "test" in task.info.sizes else "compare"
-        print(f"next   {command(step, self.folder)}", flush=True)
+        print(f"next   {command(self._next_command(trainer, module), self.folder)}", flush=True)
 
-    def on_exception(self, trainer: Trainer, task: LightningModule, exception: BaseException) -> None:
-        self._close_bar()
-        if trainer.is_global_zero and isinstance(exception, Interrupted | KeyboardInterrupt):
-            self._print_wandb()
-            print(f"stopped at step {trainer.global_step:,}; to go on: {command('resume', self.folder)}", flush=True)
+    def _next_command(self, trainer: Any, module: LightningModule) -> str:
+        if getattr(getattr(module, "spelling", None), "bytes", None):
+            return "generate"
+        data = described(trainer.datamodule)
+        has_data = "test" in data.info.sizes if data else is_overridden("test_dataloader", trainer.datamodule or module)
+        return "test" if has_data and is_overridden("test_step", module) else "compare"
 
-    def _close_bar(self) -> None:
+    def stopped(self, trainer: Trainer) -> None:
+        self._print_wandb()
+        print(f"stopped at step {trainer.global_step:,}; to go on: {command('resume', self.folder)}", flush=True)
+
+    def close_bar(self) -> None:
         if self.bar is not None:
             self.bar.close()
 

@@ -6,42 +6,66 @@ from typing import Any
 
 import torch
 from lightning import LightningModule, Trainer
+from torch import Tensor
 from torch.optim import Optimizer
 
-from project.batch import Batch
-from project.callbacks.steps import StepCallback, Steps, log
-from project.errors import RunError
+from project.callbacks.steps import Plumbing, Steps
+from project.errors import NotFinite
+from project.traits import traits
 
 __all__: list[str] = []
 
 RECENT = 100  # steps that a median is over
 
 
-class Losses(StepCallback):
-    """`train/loss` is the exact mean, over all ranks, of the targets since the row before."""
+class Losses(Plumbing):
+    """`train/loss` is the exact mean, over all ranks, of the targets since the row before.
+
+    A module that optimises by hand need not return a loss. Those that it propagates back are then only checked.
+    """
 
     def __init__(self, steps: Steps) -> None:
         self.steps = steps
-        self.unread: list[tuple[int, Any, Any, int]] = []  # each micro-batch's step, mean loss, targets and samples
+        self.unread: list[tuple[int, Tensor, Any, int]] = []  # each micro-batch's step, mean loss, targets and samples
         self.totals: dict[str, Any] = {"row": [0.0, 0.0], "epoch": [0.0, 0.0], "recent": [], "samples": 0, "targets": 0}
+        self.propagated: list[Tensor] = []
+        self.returns_loss = True
 
-    def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
-        self.strategy = trainer.strategy
+    def start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.strategy, self.size = trainer.strategy, traits(module).size
+        self.rates: dict[int, Any] = {}
+        if not module.automatic_optimization:
+            self.on_before_backward = self._keep
 
-    def on_before_optimizer_step(self, trainer: Trainer, task: LightningModule, optimizer: Optimizer) -> None:
-        self.rate = optimizer.param_groups[0]["lr"]  # the scheduler has moved on by the end of the batch
+    def _keep(self, trainer: Trainer, module: LightningModule, loss: Tensor) -> None:
+        self.propagated.append(loss.detach().sum())
 
-    def on_train_batch_end(self, trainer: Trainer, task: LightningModule, outputs: Any, batch: Batch, _: int) -> None:
-        step = trainer.global_step + (not self.steps.stepped)
-        self.unread.append((step, outputs["mean"], outputs["count"], len(batch) * batch.real))
-        if not self.steps.logged:
-            return
+    def on_before_optimizer_step(self, trainer: Trainer, module: LightningModule, optimizer: Optimizer) -> None:
+        self.rates[id(optimizer)] = optimizer.param_groups[0].get("lr")  # the scheduler moves on before the batch ends
+
+    def add(self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any) -> None:
+        samples, targets = self.size(batch)
+        propagated, self.propagated = self.propagated, []
+        loss = outputs.get("loss") if outputs else None
+        if loss is None:
+            self.returns_loss = module.automatic_optimization
+            loss = torch.stack(propagated).sum() if propagated else torch.zeros((), device=module.device)
+            targets = targets if propagated else 0  # a skipped batch
+        elif module.automatic_optimization and trainer.accumulate_grad_batches > 1:
+            loss = loss * trainer.accumulate_grad_batches  # Lightning has divided it
+        step = max(trainer.global_step, self.steps.now + 1)
+        self.unread.append((step, loss.mean() if loss.ndim else loss, targets, samples))
+
+    def report(self, trainer: Trainer) -> dict[str, float]:
         self.read()
-        metrics = {"train/loss": self._take("row"), "train/median_loss": statistics.median(self.totals["recent"])}
-        if step % self.steps.per_epoch == 0:
-            metrics["train/epoch_loss"] = self._take("epoch")
-        progress = {"train/epoch": step / self.steps.per_epoch, "train/examples": self.totals["samples"]}
-        log(trainer, metrics | progress | {"train/lr": float(self.rate)})
+        figures = {"train/epoch": self.steps.epochs, "train/examples": self.totals["samples"]}
+        if self.returns_loss and self.totals["recent"]:
+            figures["train/loss"] = self._take("row")
+            figures["train/median_loss"] = statistics.median(self.totals["recent"])
+            if self.steps.ends_epoch:
+                figures["train/epoch_loss"] = self._take("epoch")
+        rate = self.rates.get(id(trainer.optimizers[0])) if trainer.optimizers else None
+        return figures if rate is None else figures | {"train/lr": float(rate)}
 
     def _take(self, span: str) -> float:
         (total, targets), self.totals[span] = self.totals[span], [0.0, 0.0]
@@ -54,14 +78,13 @@ class Losses(StepCallback):
         (steps, means, counts, samples), self.unread = zip(*self.unread, strict=True), []
         targets = torch.stack([torch.as_tensor(count).cpu() for count in counts]).double()
         parts = torch.stack([torch.stack(means).cpu().double() * targets, targets, torch.tensor(samples)], dim=1)
-        by_step = parts.new_zeros(steps[-1] - steps[0] + 1, 3).index_add(0, torch.tensor(steps) - steps[0], parts)
+        numbers, places = torch.tensor(steps).unique_consecutive(return_inverse=True)
+        by_step = parts.new_zeros(len(numbers), 3).index_add(0, places, parts)
         if getattr(self.strategy, "world_size", 1) > 1:
             by_step = self.strategy.reduce(by_step.to(self.strategy.root_device), reduce_op="sum")
-        for step, (total, count, rows) in enumerate(by_step.tolist(), steps[0]):
+        for step, (total, count, rows) in zip(numbers.tolist(), by_step.tolist(), strict=True):
             if not math.isfinite(total):
-                raise RunError(
-                    f"the loss at step {step} is not finite ({total}); lower the learning rate, or check the data"
-                )
+                raise NotFinite(f"the loss at step {step} is not finite ({total})", step)
             for span in ("row", "epoch"):
                 self.totals[span] = [self.totals[span][0] + total, self.totals[span][1] + count]
             self.totals["recent"] = [*self.totals["recent"][1 - RECENT :], total / max(count, 1)]

@@ -9,135 +9,161 @@ from typing import Any
 
 from filelock import BaseFileLock
 from lightning import LightningModule, Trainer
-from lightning.pytorch.loggers import Logger
+from torch.nn.parameter import is_lazy
 
-from project.callbacks.steps import StepCallback
+from project.callbacks.logger import RunLogger
+from project.callbacks.monitor import USUAL, Monitor
+from project.callbacks.steps import Plumbing
 from project.callbacks.throughput import Throughput
 from project.errors import InputError, Interrupted, RunError
 from project.run import folder as runs
+from project.run.code import store_code
 from project.run.files import atomic, write_json
 from project.run.provenance import provenance
 from project.run.tracking import Tracker, Wandb
+from project.traits import described, traits
 
 __all__: list[str] = []
 
 SUMMARY_SECONDS = 10  # between two updates of summary.json, unless a checkpoint brings one sooner
 
 
-class Row(Logger):
-    """Gathers all that is logged during a step, so that the step becomes one line."""
-
-    name, version = "row", 0
-
-    def __init__(self) -> None:
-        self.values: dict[str, float] = {}
-
-    def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:
-        self.values |= {key: value for key, value in metrics.items() if key != "epoch"}
-
-    def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
-        """The run's config.yaml has them all."""
+def parameters_of(module: LightningModule) -> int:
+    return sum(parameter.numel() for parameter in traits(module).network.parameters() if not is_lazy(parameter))
 
 
-class Record(StepCallback):
+class Record(Plumbing):
     def __init__(self, path: Path, config: dict[str, Any], resumed: bool, throughput: Throughput) -> None:
         self.path, self.config, self.resumed, self.throughput = path.absolute(), config, resumed, throughput
-        self.row = Row()
+        self.logger = RunLogger(self.path)
+        self.monitor = Monitor(config["monitor"], config["monitor_mode"], config["patience"])
         self.latest: dict[str, Any] = {}  # the row of the step that has just ended, if it was logged
         self.results: dict[str, Any] = {"metrics": {}, "final": {}, "best": {}, "best_step": None}
+        self.rows = 0  # in metrics.jsonl
+        self.waited = 0  # validations since the best
         self.wandb: str | None = None  # where to see the run there, once it has ended
         self.lock: BaseFileLock | None = None  # held while this process writes the run
-        self.tracker: Tracker | None = None
+        self.origin: dict[str, Any] = {}  # more for the metadata of a new run
+        self.began = False  # until then, a resumed run's files stay as they are
 
-    def setup(self, trainer: Any, task: Any, stage: str) -> None:
-        if stage != "fit":
-            return
-        self.path = trainer.strategy.broadcast(self.path)
+    def open(self, trainer: Trainer, module: LightningModule) -> None:
+        self.path = self.logger.path = trainer.strategy.broadcast(self.path)
+        self.monitor.complete(traits(module))
         if not trainer.is_global_zero:
+            self.silent = Tracker(Wandb(mode="disabled"), self.path, "", {})  # so that `wandb.log` is harmless here
             return
         held = runs.lock(self.path)
         if runs.holds_run(self.path) and not self.resumed:
             held.release()
             raise InputError(f"{self.path} already holds a run; build a new Trainer, or resume that run")
         self.lock = held
-        earlier = runs.RunFolder(self.path) if self.resumed else None
-        metadata = provenance(trainer, self.config, earlier)
-        write_json(self.path / "metadata.json", metadata)
-        write_json(self.path / "data.json", asdict(task.info))
+        self.metadata = provenance(trainer, self.config, runs.RunFolder(self.path) if self.resumed else None)
+        self.metadata |= self.origin
         if not self.resumed:
-            self.summarise(trainer, task)
+            self.began = True
+            self.summarise(trainer, module)
+            self._describe(trainer, module)
+        logged = self.config | {"hardware": self.metadata["hardware"]}
+        self.logger.tracker = Tracker(Wandb(**self.config["wandb"]), self.path, self.metadata["wandb_id"], logged)
+        self.logger.tracker.step = self.logger.step = lambda: trainer.global_step
+
+    def _describe(self, trainer: Any, module: LightningModule) -> None:
+        data = described(trainer.datamodule)
+        info = traits(module).info or (data.info if data else None)
+        write_json(self.path / "metadata.json", self.metadata)
+        write_json(self.path / "data.json", asdict(info) if info else {})
+        store_code(self.path, len(self.metadata["resumes"]), [module, trainer.datamodule, *trainer.callbacks])
         runs.write_config(self.path, self.config)  # last: it is what makes the folder a run
-        logged = self.config | {"hardware": metadata["hardware"]}
-        self.tracker = Tracker(Wandb(**self.config["wandb"]), self.path, metadata["wandb_id"], logged)
 
-    def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
-        self.row.values = {}
+    def start(self, trainer: Trainer, module: LightningModule, rows: int | None) -> None:
+        """`rows` is how many there were when the checkpoint was saved, if it says."""
+        self.began = True
         if self.lock:
-            runs.rewind(self.path, trainer.global_step)
-            self.summarise(trainer, task)
+            if self.resumed:
+                self._describe(trainer, module)
+            self.rows = runs.rewind(self.path, trainer.global_step, rows)
+            self.summarise(trainer, module)
 
-    def on_step_end(self, trainer: Trainer, task: Any) -> None:
-        self.latest, self.row.values = self.row.values, {}
-        if not self.latest:
+    def write_row(self, trainer: Trainer, module: LightningModule, validation: dict[str, float] | None) -> None:
+        """`validation` is what a validation has just logged, if there was one."""
+        row, self.logger.values = self.logger.values, {}
+        self.latest = {key: value for key, value in row.items() if math.isfinite(value)}  # as JSON needs
+        if not row:
             return
         step = trainer.global_step
-        if not math.isfinite(loss := self.latest.get("val/loss", 0)):
-            raise RunError(f"the validation loss at step {step} is not finite ({loss}); lower the learning rate")
-        self.latest = {key: value for key, value in self.latest.items() if math.isfinite(value)}  # as JSON needs
+        for name in USUAL:
+            if not math.isfinite(loss := row.get(name, 0)):
+                raise RunError(f"the validation loss at step {step} is not finite ({loss}); lower the learning rate")
         self.results["metrics"] |= self.latest
-        if validation := {key: value for key, value in self.latest.items() if key.startswith("val/")}:
-            self.results["final"] = validation
-            score, best = validation[task.main_metric], self.results["best"].get(task.main_metric)
-            if best is None or (score > best if task.higher_is_better else score < best):
-                self.results.update(best=validation, best_step=step)
-        if self.tracker:
-            tables = task.tables if validation else {}
+        if validation is not None:
+            self.results["final"] = {key: self.latest[key] for key in validation if key in self.latest}
+        if tracker := self.logger.tracker:
+            tables = {} if validation is None else traits(module).tables()
             runs.append_row(self.path, {"step": step} | self.latest)
+            self.rows += 1
             runs.write_tables(self.path, tables)
-            self.tracker.log({"step": step} | self.latest, tables)
+            tracker.log({"step": step} | self.latest, tables)
             if time.monotonic() - self._summarised > SUMMARY_SECONDS:
-                self.summarise(trainer, task)
+                self.summarise(trainer, module)
 
-    def summarise(self, trainer: Trainer, task: Any, status: str = "running") -> None:
+    def judge(self, trainer: Trainer) -> bool:
+        """Whether the monitored metric is the best so far. The first rank's figure counts."""
+        logged = {key: float(value) for key, value in trainer.callback_metrics.items()} | self.latest
+        if not (name := self.monitor.choose(logged)):
+            return False
+        score = trainer.strategy.broadcast(logged[name])
+        better = math.isfinite(score) and self.monitor.improves(score, self.results["best"].get(name))
+        if better:
+            self.results.update(best=self.results["final"] | {name: score}, best_step=trainer.global_step)
+        self.waited = 0 if better else self.waited + 1
+        return better
+
+    @property
+    def out_of_patience(self) -> bool:
+        return self.monitor.patience is not None and self.waited >= self.monitor.patience
+
+    def summarise(self, trainer: Trainer, module: LightningModule, status: str = "running") -> None:
         self._summarised = time.monotonic()
+        if not self.lock:
+            return
         summary = {
             "status": status,
             "step": trainer.global_step,
-            "parameters": sum(parameter.numel() for parameter in task.network.parameters()),
+            "parameters": parameters_of(module),
             "train_seconds": self.throughput.seconds,
-            "main_metric": task.main_metric,
-            "higher_is_better": task.higher_is_better,
+            "main_metric": self.monitor.name or next((name for name in USUAL if name in self.results["best"]), None),
+            "higher_is_better": self.monitor.mode == "max",
         }
-        if self.lock:
-            write_json(self.path / "summary.json", summary | self.results)
+        write_json(self.path / "summary.json", summary | self.results)
 
-    def on_fit_end(self, trainer: Trainer, task: LightningModule) -> None:
-        if self.tracker and self.config["wandb"]["log_model"]:
-            self.tracker.log_model(runs.RunFolder(self.path).checkpoint())
-        self._close(trainer, task, "finished")
+    def finish(self, trainer: Trainer, module: LightningModule) -> None:
+        if self.logger.tracker and self.config["wandb"]["log_model"]:
+            self.logger.tracker.log_model(runs.RunFolder(self.path).checkpoint())
+        self._close(trainer, module, "finished")
 
-    def on_exception(self, trainer: Trainer, task: LightningModule, exception: BaseException) -> None:
+    def abandon(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
         stopped = isinstance(exception, Interrupted | KeyboardInterrupt)
         with suppress(RunError):  # the disk may be what failed; the first error is the one to show
-            self._close(trainer, task, "interrupted" if stopped else "failed", getattr(exception, "at_once", False))
+            self._close(trainer, module, "interrupted" if stopped else "failed", getattr(exception, "at_once", False))
 
-    def _close(self, trainer: Trainer, task: LightningModule, status: str, at_once: bool = False) -> None:
+    def _close(self, trainer: Trainer, module: LightningModule, status: str, at_once: bool = False) -> None:
         if not self.lock:
             return
         try:
-            if self.tracker and not at_once and self.results["metrics"]:
+            if self.began:
+                self.summarise(trainer, module, status)
+            if self.began and not at_once and self.results["metrics"]:
                 with suppress(RunError), atomic(self.path / "curves.png") as partial:  # a picture is not worth a run
                     runs.RunFolder(self.path).plot().savefig(partial, format="png")
-            if trainer.global_step or not self.resumed:  # a resume that failed to load leaves the summary alone
-                self.summarise(trainer, task, status)
         finally:
             self.lock.release()
-            tracker, self.lock, self.tracker = self.tracker, None, None
+            tracker, self.lock, self.logger.tracker = self.logger.tracker, None, None
             if tracker and not at_once:
                 self.wandb = tracker.finish(int(status == "failed"))
 
     def state_dict(self) -> dict[str, Any]:
-        return self.results
+        return self.results | {"waited": self.waited}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.results = state_dict
+        self.results = dict(state_dict)
+        self.waited = self.results.pop("waited", 0)

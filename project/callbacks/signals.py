@@ -1,16 +1,16 @@
-"""SIGINT and SIGTERM finish the step and save. Lightning's own handlers lose the step, and hang the other ranks."""
+"""A signal finishes the step and saves. Lightning's own handlers lose the step, and hang the other ranks."""
 
 import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
-from lightning import LightningModule, Trainer
+from lightning import Trainer
 
-from project.callbacks.checkpoints import Checkpoints
-from project.callbacks.steps import StepCallback, agree
-from project.errors import Interrupted
+from project.callbacks.steps import agree
+from project.errors import STOPPING, Interrupted
 
 __all__: list[str] = []
 
@@ -22,24 +22,37 @@ def exit_with_parent(parent: int) -> None:
     os._exit(1)
 
 
-class Signals(StepCallback):
-    def __init__(self, checkpoints: Checkpoints) -> None:
-        self.checkpoints = checkpoints
-        self.received = 0
+def handle_signals(handler: Callable[[int, Any], None]) -> dict[int, Any]:
+    """Returns the handlers from before. A SIGHUP that `nohup` ignores stays ignored."""
+    if threading.current_thread() is not threading.main_thread():
+        return {}
+    wanted = [number for number in STOPPING if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
+    return {number: signal.signal(number, handler) or signal.SIG_DFL for number in wanted}
 
-    def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
+
+def restore_signals(handlers: dict[int, Any]) -> None:
+    while handlers:
+        signal.signal(*handlers.popitem())
+
+
+class Signals:
+    def __init__(self) -> None:
+        self.received = 0
+        self.earlier: dict[int, Any] = {}
+
+    def listen(self, trainer: Trainer) -> None:
         if trainer.local_rank:
             threading.Thread(target=exit_with_parent, args=(os.getppid(),), daemon=True).start()
-        if threading.current_thread() is threading.main_thread():
-            for signum in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(signum, self._handle)  # Lightning puts the earlier handlers back when the fit ends
+        self.earlier = handle_signals(self._handle)
 
     def _handle(self, signum: int, frame: Any) -> None:
         if signum == self.received == signal.SIGINT:
             raise Interrupted(signum, at_once=True)
         self.received = signum
 
-    def on_step_end(self, trainer: Trainer, task: LightningModule) -> None:
-        if (signum := agree(trainer, self.received)) and not self.checkpoints.steps.last:
-            self.checkpoints.save(trainer, task)
-            raise Interrupted(signum)
+    def pending(self, trainer: Trainer) -> int:
+        """The signal that any rank has received, or 0. Every rank must call this."""
+        return agree(trainer, self.received)
+
+    def stop_listening(self) -> None:
+        restore_signals(self.earlier)

@@ -1,15 +1,12 @@
-"""The rhythm of a run, in optimizer steps: when to log and to validate, and where a resumed run picks up."""
+"""The rhythm of a run: where it is, and whether the latest optimizer step is one to log or to validate after."""
 
 import math
-import sys
-import time
 from typing import Any, TypeVar
 
 import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import Callback, Trainer
 
-from project.batch import reseed
-from project.errors import InputError
+from project.optim import planned_steps
 
 __all__ = ["StepCallback"]
 
@@ -23,10 +20,16 @@ class StepCallback(Callback):
     on_before_optimizer_step = on_train_batch_end = on_train_batch_start
 
     def on_step_end(self, trainer: Trainer, task: Any) -> None:
-        """Called between optimizer steps, after any validation and before the next forward pass.
+        """Called between optimizer steps, after any validation and before the next batch is fetched.
 
         Lightning has no such hook. It is the only moment at which a checkpoint is a whole state.
         """
+
+
+class Plumbing(StepCallback):
+    """A part of the machinery, which saves its own state."""
+
+    plumbing = True
 
 
 def find(trainer: Any, kind: type[Found]) -> Found:
@@ -42,87 +45,38 @@ def agree(trainer: Trainer, value: int) -> int:
     return int(largest)
 
 
-def log(trainer: Trainer, metrics: dict[str, float]) -> None:
-    """Straight to the loggers: `self.log` costs about half a millisecond a key."""
-    for logger in trainer.loggers:
-        logger.log_metrics(metrics, step=trainer.global_step)
+class Steps(Plumbing):
+    """The other plumbing reads its attributes."""
 
-
-class Steps(StepCallback):
-    """Runs before the other plumbing, which reads its attributes."""
-
-    def __init__(self, seed: int, validate_every: int | None, every_n_epochs: int | None) -> None:
-        self.seed, self.validate_every, self.every_n_epochs = seed, validate_every, every_n_epochs
-        self.per_epoch = 0
+    def __init__(self, accumulation: int) -> None:
+        self.accumulation = accumulation  # as configured; a callback may change the Trainer's
+        self.per_epoch = 0  # 0 if the data has no length
         self.total: float = math.inf
-        self.stepped = False  # the latest batch ended with an optimizer step
-        self.logged = False  # that step is one to log
-        self.last = False  # and it ends the run
-        self.batch_arrived = 0.0  # on the clock of `time.perf_counter`
+        self.before = self.now = 0  # `global_step` before and after the latest accumulation window
+        self.epochs = 0.0  # done so far
+        self.ends_epoch = False
+        self.last = False  # the step ends the run
 
-    def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
-        per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
-        if self.per_epoch not in (0, per_epoch):
-            raise InputError(
-                f"an epoch would now be {per_epoch} steps, not {self.per_epoch}; keep the run's accumulation"
-            )
-        self.per_epoch = per_epoch
-        self.total = trainer.estimated_stepping_batches if trainer.estimated_stepping_batches > 0 else math.inf
-        self.interval = self.validate_every or self.per_epoch * (self.every_n_epochs or 1)
-        self._step, self._stopping, self.stepped = trainer.global_step, False, False
+    def start(self, trainer: Trainer) -> None:
+        self.total = planned_steps(trainer)
+        self.before = self.now = trainer.global_step
+        self.last = False
+        self.measure_epoch(trainer)
 
-    def on_train_batch_start(self, trainer: Trainer, task: LightningModule, batch: Any, batch_idx: int) -> None:
-        self.batch_arrived = time.perf_counter()
-        self._end_step(trainer, task)
-        seed = reseed(self.seed, self._step, batch_idx % trainer.accumulate_grad_batches, trainer.global_rank)
-        if task.device.type != "cpu":
-            getattr(torch, task.device.type).manual_seed(seed)
+    def measure_epoch(self, trainer: Trainer) -> None:
+        batches = trainer.num_training_batches
+        self.per_epoch = 0 if batches == math.inf else math.ceil(batches / self.accumulation)
 
-    def on_train_batch_end(self, trainer: Any, task: LightningModule, *_: Any) -> None:
-        step = trainer.global_step
-        self.stepped, self._step = step > self._step, step
-        self._stopping = self._stopping or trainer.should_stop
-        trainer.should_stop = self._stopping and self.stepped  # a time limit waits for the window to end
-        may_stop = step >= max(trainer.min_steps or 0, (trainer.min_epochs or 0) * self.per_epoch)
-        self.last = self.stepped and (step >= self.total or self._stopping and may_stop)
-        validate = self.last or self.stepped and step % self.interval == 0
-        self.logged = validate or self.stepped and 0 in (step % trainer.log_every_n_steps, step % self.per_epoch)
-        # Lightning counts micro-batches towards a validation, so it is told, batch by batch, whether one is due.
-        trainer.val_check_batch = 1 if validate else sys.maxsize
+    def advance(self, trainer: Trainer, batches: int, ends_epoch: bool) -> None:
+        self.before, self.now, self.ends_epoch = self.now, trainer.global_step, ends_epoch
+        length = batches if ends_epoch else trainer.num_training_batches
+        self.epochs = (
+            (trainer.current_epoch * length + batches) / length if length < math.inf else trainer.current_epoch
+        )
 
-    def on_train_end(self, trainer: Trainer, task: LightningModule) -> None:
-        self.last = True
-        self._end_step(trainer, task)
-
-    def _end_step(self, trainer: Any, task: LightningModule) -> None:
-        if self.stepped:
-            self.stepped = False
-            for callback in trainer.callbacks:
-                if isinstance(callback, StepCallback):
-                    callback.on_step_end(trainer, task)
+    def passed(self, every: int) -> bool:
+        """Whether a multiple of `every` was reached. With several optimizers, a batch takes several steps."""
+        return self.now // every > self.before // every
 
     def state_dict(self) -> dict[str, Any]:
         return {"per_epoch": self.per_epoch}
-
-    def on_load_checkpoint(self, trainer: Trainer, task: LightningModule, checkpoint: dict[str, Any]) -> None:
-        """Work Lightning's counters out from the step alone.
-
-        Those that it saved depend on the hook that saved them and on the accumulation, and it misreads some.
-        """
-        self.per_epoch = checkpoint["callbacks"][self.state_key]["per_epoch"]
-        step, accumulation = checkpoint["global_step"], trainer.accumulate_grad_batches
-        epoch, within = divmod(step, self.per_epoch)
-
-        def counts(begun: int, ended: int) -> dict[str, int]:
-            return {"ready": begun, "started": begun, "processed": ended, "completed": ended}
-
-        epochs, batches, done = counts(epoch + (within > 0), epoch), step * accumulation, within * accumulation
-        checkpoint["loops"]["fit_loop"] |= {
-            "epoch_progress": {"total": epochs, "current": epochs},
-            "epoch_loop.batch_progress": {
-                "total": counts(batches, batches),
-                "current": counts(done, done),
-                "is_last_batch": False,
-            },
-            "epoch_loop.state_dict": {"_batches_that_stepped": step},
-        }

@@ -22,7 +22,9 @@ def measure(settings: Settings, steps: int, repeats: int) -> dict[str, Any]:
     return measuring.measure(settings, steps, repeats)
 
 
-def cell(spread: dict[str, float], scale: float = 1) -> str:
+def cell(spread: dict[str, float] | None, scale: float = 1) -> str:
+    if spread is None:
+        return "needs forward(x)"
     return "{} ({} to {})".format(*(show(float(f"{spread[key] * scale:.3g}")) for key in ("median", "min", "max")))
 
 

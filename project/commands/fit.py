@@ -1,7 +1,6 @@
 """Train into a new run folder."""
 
 from project.commands.arguments import Parser, import_lightning, print_config
-from project.errors import InputError
 from project.settings.compose import compose, name_of
 
 
@@ -12,8 +11,6 @@ def main(words: list[str]) -> None:
     parser.add_argument("--print_config", action="store_true", help="print the whole config, and stop")
     args = parser.parse(words)
     settings = compose(args.config, args.overrides)
-    if settings.pop("ckpt_path", None):
-        raise InputError("`fit` starts a new run; to go on from a checkpoint, use `resume RUN` on its run folder")
     if args.print_config:
         return print_config(settings)
     import_lightning()

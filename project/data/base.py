@@ -1,5 +1,6 @@
 """What every data module shares: loading once, and a loader for each split."""
 
+import inspect
 import os
 from functools import cached_property
 from pathlib import Path
@@ -58,6 +59,28 @@ class DataModule(LightningDataModule):
     def source(self, split: str, rows: int, device: torch.device) -> Source:
         """The global batches of a split, of `rows` rows each."""
         raise NotImplementedError
+
+    # What the machinery asks of it: see `traits.Described`
+
+    def join_run(self, settings: dict[str, Any], inherited: dict[str, Any] | None, home: Path | None) -> Any:
+        self.seed, self.settings = settings["seed_everything"], settings
+        self.inherited = DataInfo(**inherited) if inherited else None
+        if home and home.is_dir():
+            self.home = home
+        return self.inherited
+
+    def steps_per_epoch(self, global_batch_size: int) -> int:
+        return len(self.source("train", global_batch_size, torch.device("cpu")))
+
+    def why_fixed(self, key: str) -> str | None:
+        free = {*inspect.signature(DataModule.__init__).parameters, "path"}
+        return None if key.removeprefix("data.") in free else "the run's place in its data would be lost"
+
+    def difference_from(self, trained: DataInfo) -> str | None:
+        names = ("vocabulary", "classes", "inputs", "outputs")
+        return next((name for name in names if getattr(self.info, name) != getattr(trained, name)), None)
+
+    # Loading
 
     @cached_property
     def _loaded(self) -> tuple[DataInfo, dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Any torch `Dataset`. It is read sample by sample, so this is the one source that gains from `num_workers`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,12 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset, default_collate
 
-from project.batch import DataInfo, reseed
+from project.batch import IGNORE, DataInfo, reseed
 from project.data.samples import SampleData, usual_type
 from project.data.storage import digest
 from project.errors import InputError
+from project.run.terminal import progress
+from project.workers import own_generators
 
 __all__ = ["Datasets"]
 
@@ -21,6 +24,7 @@ class Collated:
     dataset: Any
     split: str
     classes: int | None = None
+    collate: Callable[[list[Any]], Any] = default_collate
     double: bool = False  # set by the data module
 
     def __len__(self) -> int:
@@ -33,18 +37,22 @@ class Collated:
             reseed("sample", seed, step, row)  # random transforms then repeat, in any worker and after a resume
             samples.append(self.dataset[index])
         try:
-            batch = apply_to_collection(default_collate(samples), Tensor, usual_type, self.double)
+            batch = apply_to_collection(self.collate(samples), Tensor, usual_type, self.double)
             x, y = batch if isinstance(batch, list | tuple) else (dict(batch), None)
         except (RuntimeError, TypeError, ValueError) as error:
             raise InputError(
-                f"the {self.split} samples must be (x, y) pairs or dicts of tensors of one shape: {error}"
+                f"the {self.split} samples must be (x, y) pairs or dicts of tensors of one shape, or have a "
+                f"collate_fn: {error}"
             ) from error
         for name, part in (("input", x), ("target", y)):
             if isinstance(part, Tensor) and part.is_floating_point():
                 self.refuse(indices, ~part.isfinite(), f"a NaN or an infinity in its {name}")
         if self.classes and y is not None:
-            self.refuse(indices, (y < 0) | (y >= self.classes), f"a label out of the range 0 to {self.classes - 1}")
             y = y.long()
+            outside = (y < 0) | (y >= self.classes)
+            if y.ndim > 1:  # in a mask, a place may be left out
+                outside &= y != IGNORE
+            self.refuse(indices, outside, f"a label out of the range 0 to {self.classes - 1}")
         return x, y
 
     def refuse(self, indices: Tensor, wrong: Tensor, fault: str) -> None:
@@ -54,12 +62,37 @@ class Collated:
             )
 
 
+def targets_of(x: Any, y: Any) -> Any:
+    return x.get("labels") if y is None and isinstance(x, dict) else y
+
+
+def are_labels(x: Any, y: Any) -> bool:
+    """Single integers, or a mask of them with one for each pixel or token."""
+    if not isinstance(y, Tensor) or y.is_floating_point():
+        return False
+    if y.ndim == 1:
+        return True
+    return isinstance(x, Tensor) and y.shape[1:] == (
+        x.shape[2:] if x.is_floating_point() or x.ndim > 2 else x.shape[1:]
+    )
+
+
+def count_labels(table: Collated) -> int:
+    largest = 0
+    with progress("counting the classes; `classes` would say", len(table), "samples", quiet=True) as bar:
+        for indices in torch.arange(len(table)).split(256):
+            largest = max(largest, int(targets_of(*table.gather(indices, (0, 0, 0))).max()))
+            bar.update(len(indices))
+    return largest + 1
+
+
 class Datasets(SampleData):
     """Map-style data sets of (x, y) pairs, or of dicts for a model that computes its own loss.
 
     Args:
-        classes: The classes' names, or their number. By default, where targets are single integers, the training
-            set's `classes` attribute, or else one pass over it, tells.
+        classes: The classes' names, or their number. By default, where the targets (or a dict's `labels`) are
+            single integers or masks of them, the training set's `classes` attribute, or else one pass over it, tells.
+        collate_fn: Makes (x, y), or a dict, of a list of samples, as for a DataLoader.
     """
 
     def __init__(
@@ -68,16 +101,19 @@ class Datasets(SampleData):
         val: Dataset | None = None,
         test: Dataset | None = None,
         classes: int | list[str] | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.datasets: dict[str, Any] = {"train": train, "val": val, "test": test}
-        self.classes = classes
+        self.classes, self.collate = classes, collate_fn or default_collate
 
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
         if (train := self.datasets["train"]) is None:
             raise InputError("no data set; set data.train, or, if it was given in Python, pass `dataset=` again")
-        splits = {name: Collated(dataset, name) for name, dataset in self.datasets.items() if dataset is not None}
+        given = {name: dataset for name, dataset in self.datasets.items() if dataset is not None}
+        splits = {name: Collated(dataset, name, collate=self.collate) for name, dataset in given.items()}
+        self.notes += own_generators(train, self.num_workers)
         for name, table in splits.items():
             if isinstance(table.dataset, IterableDataset) or not hasattr(table.dataset, "__len__") or not len(table):
                 raise InputError(
@@ -85,15 +121,22 @@ class Datasets(SampleData):
                 )
         # A data set may be large and slow, so its fingerprint covers its length and 16 samples.
         probes = [table.gather(torch.arange(16) * len(table) // 16, (0, 0, 0)) for table in splits.values()]
+        sizes = {name: len(table) for name, table in splits.items()}
+        fingerprint = digest(sizes, apply_to_collection(probes, Tensor, lambda t: t.cpu().double().numpy()))
+        if self.inherited and self.inherited.fingerprint == fingerprint:  # nothing needs to be counted again
+            for table in splits.values():
+                table.classes = len(self.inherited.classes or []) or None
+            return self.inherited, splits
         x, y = probes[0]
-        known = self.classes
-        if known is None and isinstance(y, Tensor) and y.ndim == 1 and not y.is_floating_point():
-            known = getattr(train, "classes", None) or 1 + max(int(train[i][1]) for i in range(len(train)))
+        target, known = targets_of(x, y), self.classes
+        if known is None and are_labels(x, target):
+            known = getattr(train, "classes", None) or count_labels(splits["train"])
         classes = [str(name) for name in (range(known) if isinstance(known, int) else known or [])] or None
         for table in splits.values():
             table.classes = len(classes) if classes else None
-        shape = list(x.shape[1:]) if isinstance(x, Tensor) else []
-        outputs = len(classes) if classes else y[0].numel() if isinstance(y, Tensor) else 2
-        sizes = {name: len(table) for name, table in splits.items()}
-        fingerprint = digest(sizes, apply_to_collection(probes, Tensor, lambda t: t.cpu().double().numpy()))
+        main = next((part for part in x.values() if isinstance(part, Tensor)), None) if isinstance(x, dict) else x
+        shape = list(main.shape[1:]) if isinstance(main, Tensor) else []
+        outputs = len(classes) if classes else target[0].numel() if isinstance(target, Tensor) else 2
+        if y is None and not classes and isinstance(target, Tensor) and not target.is_floating_point():
+            outputs = count_labels(splits["train"])  # a label for each token
         return DataInfo(shape[0] if shape else 1, outputs, shape, fingerprint, sizes, classes), splits

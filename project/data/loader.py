@@ -5,7 +5,6 @@ equal runs of rows. A short last batch is thus spread over a whole accumulation 
 same number of batches.
 """
 
-import signal
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from project.batch import Batch
 from project.errors import InputError
+from project.workers import outlive_signals
 
 __all__ = ["Source"]
 
@@ -60,18 +60,14 @@ class Positions:
         return iter(self.todo)
 
 
-def ignore_signals(worker: int) -> None:
-    """Ctrl-C and job schedulers signal every process. Workers must outlive the step that is then finished."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-
-
 def as_is(batch: Any) -> Any:
     return batch
 
 
 class Loader:
     """Yields the rest of an epoch, from the (epoch, micro-batches done) that `place` gives when iteration begins."""
+
+    keeps_place = True  # so the engine leaves it as it is
 
     def __init__(
         self,
@@ -85,7 +81,7 @@ class Loader:
         self.stop_workers: Callable[[], Any] = lambda: None
         self.pool = None
         if workers.get("num_workers"):
-            common: dict[str, Any] = dict(sampler=self.positions, collate_fn=as_is, worker_init_fn=ignore_signals)
+            common: dict[str, Any] = dict(sampler=self.positions, collate_fn=as_is, worker_init_fn=outlive_signals)
             self.pool = DataLoader(batches, batch_size=None, pin_memory=pin_memory, **common, **workers)
 
     def __len__(self) -> int:

@@ -5,10 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from lightning import LightningModule
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from project.batch import DataInfo
-from project.engine.checkpoint_io import read_checkpoint
-from project.engine.experiment import Experiment, build
+from project.callbacks.steps import Plumbing
+from project.engine.checkpoint_io import fitting_weights, read_checkpoint
+from project.engine.experiment import Experiment, build, plain_errors
+from project.engine.flags import listed
+from project.engine.parent import described as stored_info
 from project.errors import InputError, blamed_on
 from project.run import folder as runs
 from project.run.files import write_json
@@ -16,29 +21,53 @@ from project.run.terminal import notice
 from project.run.tracking import Tracker, Wandb
 from project.settings import schema
 from project.settings.compose import Settings, flatten, merge
-from project.tasks.base import Task
+from project.settings.signatures import info_parameter
+from project.traits import described, traits
 
 __all__: list[str] = []
 
-
-def load_weights(task: Task, checkpoint: dict[str, Any], path: Path) -> None:
-    try:
-        task.load_state_dict(checkpoint["state_dict"])
-    except RuntimeError as error:
-        detail = str(error).splitlines()[1].strip()[:200]
-        raise InputError(f"{path} does not fit the model of this config: {detail}\nuse its run's config.yaml") from None
+# A moved file or other devices give the run's own figure. Anything else gives the figure of something else.
+HARMLESS = {"data.path", "data.num_workers", "trainer.devices", "trainer.accelerator", "trainer.strategy", "wandb.mode"}
 
 
-def load(run: runs.RunFolder, which: str = "best", raw: bool = False, objects: Settings | None = None) -> Task:
-    """The task alone, in eval mode on the CPU, with one network: the averaged one, unless `raw`. Opens no data."""
-    settings = {key: value for key, value in flatten(run.config).items() if key.partition(".")[0] == "model"}
+class LoadWeights(Plumbing):
+    """As Lightning does: after `setup` and `configure_model`, in which a module may still be making its layers."""
+
+    def __init__(self, checkpoint: dict[str, Any], path: Path) -> None:
+        self.checkpoint, self.path = checkpoint, path
+
+    def into(self, module: LightningModule) -> None:
+        module.on_load_checkpoint(self.checkpoint)
+        with fitting_weights(self.path):
+            module.load_state_dict(self.checkpoint["state_dict"], strict=module.strict_loading)
+
+    def on_validation_start(self, trainer: Any, module: LightningModule) -> None:
+        data = trainer.datamodule
+        if data is not None and type(data).__qualname__ in self.checkpoint:
+            data.load_state_dict(self.checkpoint[type(data).__qualname__])
+        self.into(module)
+
+    on_test_start: Any = on_validation_start
+    on_predict_start: Any = on_validation_start
+
+
+def builds_late(module: LightningModule) -> bool:
+    return is_overridden("setup", module) or is_overridden("configure_model", module)
+
+
+def load(run: runs.RunFolder, which: str = "best", raw: bool = False, objects: Settings | None = None) -> Any:
+    """The model alone, in eval mode on the CPU. A task has one network: the averaged one, unless `raw`."""
+    settings = flatten(run.config)
+    own = {key: value for key, value in settings.items() if key.partition(".")[0] == "model"}
     with blamed_on("model"), torch.random.fork_rng(devices=[]):
-        task = schema.instantiate(settings, objects).model(DataInfo(**run.data))
-    load_weights(task, read_checkpoint(path := run.checkpoint(which)), path)
-    if not raw:
-        task.network.load_state_dict(task.evaluated.state_dict())
-    task.average = task.averaged = None
-    return task.eval()
+        factory = schema.instantiate(own, objects).model
+        if factory is None:
+            raise InputError("it was given in Python, and is needed again; pass `model=`")
+        module = factory(DataInfo(**run.data) if run.data else None)
+        module.configure_model()
+    LoadWeights(read_checkpoint(path := run.checkpoint(which)), path).into(module)
+    traits(module).for_use(raw)
+    return module.eval()
 
 
 @dataclass
@@ -59,47 +88,58 @@ class Weights:
 
     def restore(self, open_data: bool = True) -> Experiment:
         checkpoint = read_checkpoint(self.path)
-        if "data" not in checkpoint:
+        stored = stored_info(checkpoint.get("data") or checkpoint.get("hyper_parameters", {}).get("info"))
+        stored = stored or (self.run.data if self.run else None)
+        if not stored and info_parameter(self.settings):
             raise InputError(f"{self.path} was not written by this package; give a checkpoint from a run folder")
-        trained = DataInfo(**checkpoint["data"])
-        experiment = build(self.settings, run=self.run, info=trained)
-        load_weights(experiment.task, checkpoint, self.path)
-        if open_data:
-            now, where = experiment.data.info, experiment.data.path or "of this config"
-            asked_for = "data.path" in self.overrides if experiment.data.path else self.overrides
-            if self.run and now.fingerprint != trained.fingerprint and not asked_for:
+        settings = self.settings | {"trainer.callbacks": usable_callbacks(self.settings)}
+        experiment = build(settings, run=self.run, info=stored, trained=True, open_data=not stored)
+        loading = LoadWeights(checkpoint, self.path)
+        experiment.trainer.callbacks.insert(0, loading)
+        if not builds_late(experiment.task):
+            loading.into(experiment.task)
+        if open_data and stored and (data := described(experiment.data)):
+            where = data.path or "of this config"
+            asked_for = "data.path" in self.overrides if data.path else self.overrides
+            if self.run and data.info.fingerprint != stored["fingerprint"] and not asked_for:
                 raise InputError(
                     f"the data {where} has changed since the run began; give --data.path to evaluate on it anyway"
                 )
-            for name in ("inputs", "outputs", "classes", "vocabulary"):
-                if getattr(now, name) != getattr(trained, name):
-                    raise InputError(f"the data {where} differs in its {name} from what {self.path} was trained on")
+            if respect := data.difference_from(DataInfo(**stored)):
+                raise InputError(f"the data {where} differs in its {respect} from what {self.path} was trained on")
         return experiment
+
+
+def usable_callbacks(settings: Settings) -> list[Any]:
+    """A checkpoint of `WeightAveraging` has the average as its weights, which the callback would swap for its own."""
+    callbacks = listed(settings.get("trainer.callbacks"))
+    return [entry for entry in callbacks if "WeightAveraging" not in str(entry)]
 
 
 def evaluate(weights: Weights, split: str) -> dict[str, float] | None:
     """The metrics on `val` or `test`; None on all ranks but the first."""
     experiment = weights.restore()
-    trainer, task, data = experiment.trainer, experiment.task, experiment.data
-    results = (trainer.test if split == "test" else trainer.validate)(task, datamodule=data, verbose=False)
-    if not results:
+    trainer, module, data = experiment.trainer, experiment.task, experiment.data
+    step = "test_step" if split == "test" else "validation_step"
+    if not is_overridden(step, module):
+        raise InputError(f"{type(module).__name__} has no `{step}`; write it, and log the metrics there")
+    if described(data):
         data.loader(split)  # refuses a split that the data lacks
+    elif not any(part is not None and is_overridden(f"{split}_dataloader", part) for part in (module, data)):
+        raise InputError(f"{type(data or module).__name__} has no `{split}_dataloader`; write it")
+    if getattr(trainer, f"limit_{split}_batches") == 0:
         raise InputError(f"trainer.limit_{split}_batches is 0, so there is nothing to evaluate; set it to 1.0")
+    with plain_errors():
+        results = (trainer.test if split == "test" else trainer.validate)(module, datamodule=data, verbose=False)
     if not trainer.is_global_zero:
         return None
-    metrics = dict(results[0])
+    metrics = {name: value for each_loader in results for name, value in each_loader.items()}
+    if not metrics:
+        raise InputError(f"{type(module).__name__}.{step} logs nothing; call `self.log` there")
     if weights.run:
-        # A moved file or other devices give the run's own figure. Anything else gives the figure of something else.
-        harmless = (
-            "data.path",
-            "data.num_workers",
-            "trainer.devices",
-            "trainer.accelerator",
-            "trainer.strategy",
-            "wandb.mode",
-        )
-        if weights.overrides.keys() <= set(harmless) and data.info.fingerprint == task.info.fingerprint:
-            store(weights.run, metrics, task.tables, Wandb(**experiment.record.config["wandb"]))
+        same_data = not described(data) or data.info.fingerprint == weights.run.data["fingerprint"]
+        if weights.overrides.keys() <= HARMLESS and same_data:
+            store(weights.run, metrics, traits(module).tables(), Wandb(**experiment.record.config["wandb"]))
         else:
             notice("these are not the run's own settings, so its summary stays as it is")
     return metrics

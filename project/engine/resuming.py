@@ -1,56 +1,84 @@
 """Going on with a stored run: which settings may change, and whether there is anything left to do."""
 
-import math
+import os
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from lightning import Callback, LightningModule, Trainer
+
+from project.callbacks.steps import Plumbing
 from project.engine.checkpoint_io import read_checkpoint
+from project.engine.diagnosis import explain
 from project.engine.experiment import Experiment, for_training
-from project.engine.trainer import with_launcher
-from project.errors import InputError
+from project.engine.flags import listed, with_launcher
+from project.errors import InputError, NotFinite
 from project.run import folder as runs
+from project.run.code import changed_code
+from project.run.hardware import fastest_precision
+from project.run.provenance import git
+from project.run.terminal import notice
 from project.settings import schema
 from project.settings.compose import Settings, flatten, merge
+from project.traits import described, why_fixed
 
 __all__: list[str] = []
 
-LIMITS = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_time")
-LOADING = ("path", "batch_size", "num_workers", "pin_memory", "persistent_workers", "prefetch_factor", "on_device")
-# The first pattern that matches a changed key decides: the reason to refuse it, or None where it takes effect.
-RULES: dict[str, str | None] = {
+LIMITS = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_time", "patience")
+LOST = "the run's place in its data would be lost"
+# The first pattern that matches a changed key gives the reason to refuse it. The model and the data say the rest.
+FIXED = {
     "seed_everything": "it fixed the weights and the order of the data",
-    "model.network.dropout": None,
-    "model.network.checkpointing": None,
-    "model.network*": "the stored weights belong to the network as it was",
-    "model.optimizer.amsgrad": "the stored optimizer state has no place for it",
-    "model.optimizer": "the stored state belongs to the optimizer as it was",
-    "model.average": "the stored weights are with, or without, an average",
     "model": "the stored state belongs to the task as it was",
-    **{f"data.{name}": None for name in (*LOADING, "eval_batch_size")},
-    "data*": "the run's place in its data would be lost",
-    "trainer.limit_train_batches": "the run's place in its data would be lost",
-    "trainer.overfit_batches": "the run's place in its data would be lost",
+    "data": LOST,
+    "optimizer*": "the stored state has the optimizer's settings",
+    "lr_scheduler*": "the stored state has the scheduler's settings",
+    "init_from": "the run has started from other weights",
+    "ckpt_path": "a run goes on from its own last checkpoint",
+    "trainer.limit_train_batches": LOST,
+    "trainer.overfit_batches": LOST,
+    "trainer.reload_dataloaders_every_n_epochs": LOST,
     "wandb.project": "the run goes on in the same W&B run",
     "wandb.entity": "the run goes on in the same W&B run",
     "run_dir": "a run goes on in its own folder; move the folder first",
 }
+BATCH_LAYOUT = ("trainer.accumulate_grad_batches", "trainer.use_distributed_sampler")
 
 
-def changes(stored: Settings, settings: Settings) -> Settings:
-    """The settings that differ, all of which can take effect."""
+def differences(stored: Settings, settings: Settings) -> Settings:
     changed = {key: value for key, value in settings.items() if value != stored.get(key)}
+    if changed.get("trainer.precision") == "auto":  # the run keeps what was chosen
+        del changed["trainer.precision"]
+    return changed
+
+
+def refuse(key: str, stored: Settings, value: Any, reason: str | None) -> None:
+    if reason:
+        raise InputError(
+            f"{key} cannot change from {stored.get(key)} to {value} on resume: {reason}\nfor that, start a new `fit`"
+        )
+
+
+def changes(stored: Settings, settings: Settings, experiment: Experiment | None = None) -> Settings:
+    """The settings that differ, all of which can take effect. Without the `experiment`, only some are checked."""
+    changed = differences(stored, settings)
     for key, value in changed.items():
-        if reason := next((reason for pattern, reason in RULES.items() if fnmatch(key, pattern)), None):
-            raise InputError(
-                f"{key} cannot change from {stored.get(key)} to {value} on resume: {reason}\nfor that, start a new `fit`"
-            )
+        refuse(key, stored, value, next((reason for pattern, reason in FIXED.items() if fnmatch(key, pattern)), None))
+    if not experiment:
+        return changed
+    if described(experiment.data):
+        changed.pop("trainer.use_distributed_sampler", None)  # its loaders have no sampler
+    for key, value in changed.items():
+        if key.startswith(("model.", "data.")):
+            refuse(key, stored, value, why_fixed(experiment.task if key.startswith("model.") else experiment.data, key))
+        elif key in BATCH_LAYOUT and not described(experiment.data):
+            refuse(key, stored, value, LOST)
     return changed
 
 
 def check_batch(run: runs.RunFolder, experiment: Experiment) -> None:
     before, now = run.metadata["global_batch_size"], experiment.global_batch_size
-    if before != now:
+    if before and now and before != now:
         size, rest = divmod(before, now // experiment.data.batch_size)
         fix = "use devices and accumulation that divide it" if rest else f"add --data.batch_size {size}"
         raise InputError(
@@ -58,12 +86,12 @@ def check_batch(run: runs.RunFolder, experiment: Experiment) -> None:
         )
 
 
-def check_limits(experiment: Experiment, step: int, changed: Settings) -> None:
+def check_limits(experiment: Experiment, checkpoint: dict[str, Any], changed: Settings, finished: bool) -> None:
     """A new limit must lie ahead, and must not be hidden behind the other one."""
-    trainer = experiment.trainer
-    batches, limit = experiment.steps_per_epoch() * trainer.accumulate_grad_batches, trainer.limit_train_batches
-    batches = min(batches, limit) if isinstance(limit, int) else int(batches * limit)
-    per_epoch = math.ceil(batches / trainer.accumulate_grad_batches)
+    trainer, step = experiment.trainer, checkpoint.get("global_step", 0)
+    per_epoch = checkpoint.get("callbacks", {}).get("Steps", {}).get("per_epoch", 0)
+    if windows := checkpoint.get("resume", {}).get("place", {}).get("windows"):
+        per_epoch *= max(round(step / windows), 1) if not experiment.task.automatic_optimization else 1
     ends = {"trainer.max_steps": trainer.max_steps, "trainer.max_epochs": (trainer.max_epochs or -1) * per_epoch}
     ends = {key: end for key, end in ends.items() if end > 0}
     for key in ends.keys() & changed.keys():
@@ -74,12 +102,52 @@ def check_limits(experiment: Experiment, step: int, changed: Settings) -> None:
             )
         if ends[first] < ends[key] and first not in changed:
             raise InputError(f"{key} would be ignored, as {first} ends the run at step {ends[first]}; add --{first} -1")
-    if (
-        changed.keys() & LIMITS
-        and step in ends.values()
-        and runs.RunFolder(experiment.record.path).summary["status"] == "finished"
-    ):
+    if finished and step in ends.values():
         raise InputError(f"the run has finished at step {step}, and the new limit is no further; raise it")
+
+
+class NewArguments(Plumbing):
+    """A callback's stored state may repeat its arguments, as `EarlyStopping`'s has `patience`. New ones win."""
+
+    def __init__(self, arguments: list[tuple[Callback, dict[str, Any]]]) -> None:
+        self.arguments = arguments
+
+    def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        for callback, arguments in self.arguments:
+            state = checkpoint["callbacks"].get(callback.state_key, {})
+            state.update({name: getattr(callback, name, arguments[name]) for name in state.keys() & arguments.keys()})
+
+
+def new_arguments(stored: Settings, settings: Settings, trainer: Any) -> NewArguments:
+    before = {entry["class_path"]: entry.get("init_args", {}) for entry in listed(stored["trainer.callbacks"])}
+    found = []
+    for entry in listed(settings["trainer.callbacks"]):
+        old = before.get(entry["class_path"], {})
+        new = {name: value for name, value in entry.get("init_args", {}).items() if value != old.get(name, value)}
+        kind = entry["class_path"].rpartition(".")[2]
+        found += [(callback, new) for callback in trainer.callbacks if type(callback).__name__ == kind]
+    return NewArguments(found)
+
+
+def say_what_changed(run: runs.RunFolder, experiment: Experiment) -> None:
+    trainer = experiment.trainer
+    if modules := changed_code(run.path, [experiment.task, experiment.data, *trainer.callbacks]):
+        notice(f"the code has changed since the run last started, in {', '.join(modules)}")
+    before, now = [run.metadata, *run.metadata["resumes"]][-1]["git"]["commit"], git()["commit"]
+    if before and now and before != now:
+        notice(f"the run last started at commit {before[:7]}, and this is {now[:7]}")
+    device = trainer.strategy.root_device.type
+    if trainer.precision == "bf16-mixed" != fastest_precision(device):
+        notice(f"the run is in bf16, at which this {device} is slow; --trainer.precision {fastest_precision(device)}")
+
+
+def train(experiment: Experiment, settings: Settings, options: dict[str, Any]) -> Path:
+    try:
+        return experiment.fit()
+    except NotFinite as error:
+        if experiment.trainer.world_size > 1:
+            raise
+        raise explain(error, settings, runs.RunFolder(experiment.record.path), options.get("objects")) from None
 
 
 def resume(path: Path, overrides: Settings, whole: bool = False, **options: Any) -> Path:
@@ -89,34 +157,59 @@ def resume(path: Path, overrides: Settings, whole: bool = False, **options: Any)
     settings = schema.resolve(with_launcher(overrides | {"run_dir": None} if whole else merge(stored, overrides)))
     if "data.path" in settings and settings["data.path"] is None:
         settings["data.path"] = stored.get("data.path")  # where the first start found it
-    changed = changes(stored, settings)
-    if run.summary["status"] == "finished" and not changed.keys() & LIMITS:
-        message = f"{path} has finished, at step {run.summary['step']}; to train on, raise its trainer.max_steps or max_epochs"
+    if settings["trainer.precision"] == "auto":
+        settings["trainer.precision"] = stored["trainer.precision"]
+    if whole and run.metadata["global_batch_size"]:  # it means nothing to such data, and its default has changed
+        settings["trainer.use_distributed_sampler"] = stored["trainer.use_distributed_sampler"]
+    changed, summary = changes(stored, settings), run.summary
+    finished = summary["status"] == "finished"
+    if finished and not changed.keys() & LIMITS:
+        advice = "to train on, raise its trainer.max_steps or max_epochs"
+        message = f"{path} has finished, at step {summary['step']}; {advice}"
         if changed:
             raise InputError(f"{', '.join(changed)} would have no effect: {message}")
         print(message)
         return run.path
+    for key in changed.keys() & {"monitor", "monitor_mode"}:
+        refuse(key, stored, changed[key], summary["best_step"] and "best.ckpt has been picked by the old one")
 
-    experiment = for_training(settings, run=run, **options)
+    missing = {*run.metadata.get("given_in_python", ())} - {*(options.get("objects") or ())}
+    if words := [word for key, word in (("model", "model="), ("data", "datamodule=")) if key in missing]:
+        raise InputError(
+            f"the run was given objects in Python; go on with project.resume(run, {'..., '.join(words)}...)"
+        )
+
+    last = run.path / "checkpoints" / "last.ckpt"
+    if not last.exists() and last.with_name("best.ckpt").exists():
+        raise InputError(f"{last} is missing; restore it, or copy best.ckpt to that name to go on from there")
+    checkpoint = read_checkpoint(last) if last.exists() else {}
+    experiment = for_training(
+        settings, run=run, info=run.data if checkpoint else None, trained=bool(checkpoint), **options
+    )
+    changes(stored, settings, experiment)
     if experiment.trainer.is_global_zero:
         runs.lock(run.path).release()  # fail here, before the other ranks are started
+        say_what_changed(run, experiment)
     check_batch(run, experiment)
-    if experiment.data.info.fingerprint != run.data["fingerprint"]:
+    if described(experiment.data) and experiment.data.info.fingerprint != run.data["fingerprint"]:
         where = experiment.data.path or "of the run"
         raise InputError(
             f"the data {where} has changed since the run began; give --data.path the original, or start a new `fit`"
         )
-    last = run.path / "checkpoints" / "last.ckpt"
-    if not last.exists() and last.with_name("best.ckpt").exists():
-        raise InputError(f"{last} is missing; restore it, or copy best.ckpt to that name to go on from there")
-    check_limits(experiment, read_checkpoint(last)["global_step"] if last.exists() else 0, changed)
-    return experiment.fit(last if last.exists() else None)
+    check_limits(experiment, checkpoint, changed, finished)
+    if checkpoint:
+        experiment.checkpoint = last
+    del checkpoint  # Lightning reads it again
+    experiment.cycle.stays_stopped = not changed.keys() & {*LIMITS, "trainer.callbacks"}
+    if "trainer.callbacks" in changed:
+        experiment.trainer.callbacks.append(new_arguments(stored, settings, experiment.trainer))
+    return train(experiment, settings, options)
 
 
 def fit(settings: Settings, name: str, or_resume: bool = False, **options: Any) -> Path:
     """Train into a new folder; or, with `or_resume`, go on with the run that `run_dir` already holds."""
     if or_resume and not settings.get("run_dir"):
         raise InputError("--resume needs --run_dir, the folder in which to start the run or to go on with it")
-    if or_resume and runs.holds_run(path := Path(settings["run_dir"]).expanduser()):
+    if or_resume and runs.holds_run(path := Path(os.path.expanduser(settings["run_dir"]))):
         return resume(path, settings, whole=True, **options)
-    return for_training(settings, name=name, **options).fit()
+    return train(for_training(settings, name=name, **options), settings, options)

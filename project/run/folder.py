@@ -125,10 +125,12 @@ def append_row(path: Path, row: dict[str, Any]) -> None:
         file.write(json.dumps(row) + "\n")
 
 
-def rewind(path: Path, step: int) -> None:
-    """Drop the rows after `step`, which a resumed run is about to log again."""
+def rewind(path: Path, step: int, count: int | None = None) -> int:
+    """Drop the rows after `step` and after the first `count`, which a resumed run logs again. Returns those left."""
+    kept = [row for row in read_rows(path) if row["step"] <= step][:count]
     with atomic(path / "metrics.jsonl") as partial:
-        partial.write_text("".join(json.dumps(row) + "\n" for row in read_rows(path) if row["step"] <= step))
+        partial.write_text("".join(json.dumps(row) + "\n" for row in kept))
+    return len(kept)
 
 
 def write_tables(path: Path, tables: dict[str, list[list[Any]]]) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 from project.run import hardware
 from project.run.folder import FORMAT, RunFolder
 from project.settings.compose import PACKAGE, flatten
+from project.traits import described
 
 __all__: list[str] = []
 
@@ -30,8 +31,9 @@ def git() -> dict[str, Any]:
         return {"commit": None, "clean": None}
 
 
-def global_batch_size(trainer: Any, data: Any) -> int:
-    return data.batch_size * trainer.accumulate_grad_batches * trainer.world_size
+def global_batch_size(trainer: Any, data: Any) -> int | None:
+    """None for data that does not describe itself."""
+    return data.batch_size * trainer.accumulate_grad_batches * trainer.world_size if described(data) else None
 
 
 def provenance(trainer: Any, config: dict[str, Any], earlier: RunFolder | None) -> dict[str, Any]:
@@ -54,6 +56,6 @@ def provenance(trainer: Any, config: dict[str, Any], earlier: RunFolder | None) 
         **start,
         "wandb_id": os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6),  # a sweep agent sets the variable
         "global_batch_size": global_batch_size(trainer, trainer.datamodule),
-        "data_dir": str(trainer.datamodule.home),
+        "data_dir": str(trainer.datamodule.home) if described(trainer.datamodule) else None,
         "resumes": [],
     }

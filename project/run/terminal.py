@@ -1,5 +1,6 @@
 """What is printed: tables, notices and progress. Users' text is never read as markup."""
 
+import os
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
@@ -43,6 +44,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], width: int
 
 def notice(message: str) -> None:
     tqdm.write(f"note: {message}", file=sys.stderr)
+
+
+def silence_output() -> None:
+    """Once a terminal or a pipe has been closed, every further write to it would fail."""
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 class Lines:

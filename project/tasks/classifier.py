@@ -9,7 +9,7 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.classification import MulticlassAccuracy, MulticlassConfusionMatrix
 
-from project.batch import Batch, DataInfo
+from project.batch import IGNORE, Batch, DataInfo
 from project.errors import InputError
 from project.tasks.base import Task
 from project.tasks.metrics import Auroc, ClassCounts, defined, widened
@@ -63,19 +63,22 @@ class Classifier(Task):
         if output.ndim == 3 and y.ndim == 1:
             output, y = output.flatten(0, 1), y.repeat(len(output))
         smoothing = self.label_smoothing if self.training else 0.0
-        return F.cross_entropy(output, y, self.weight_of_class, label_smoothing=smoothing)
+        loss = F.cross_entropy(output, y, self.weight_of_class, label_smoothing=smoothing)
+        return loss if y.ndim == 1 else loss.where((y != IGNORE).any(), 0.0)  # all of a mask may be left out
 
     def count(self, batch: Batch) -> int | Tensor:
-        return len(batch) if self.weight_of_class is None else self.weight_of_class[batch.y].float().sum()
+        if self.weight_of_class is not None:
+            return (self.weight_of_class[batch.y.clamp(min=0)].float() * (batch.y != IGNORE)).sum()
+        return len(batch) if batch.y.ndim == 1 else (batch.y != IGNORE).sum()
 
     def metrics(self) -> dict[str, Metric]:
         classes = len(self.classes)
         if classes > FEW_CLASSES:
             return {"counts": ClassCounts(classes)}
         return {
-            "accuracy": MulticlassAccuracy(classes, average="micro", validate_args=False),
+            "accuracy": MulticlassAccuracy(classes, average="micro", ignore_index=IGNORE, validate_args=False),
             "auroc": Auroc(classes),
-            "confusion": MulticlassConfusionMatrix(classes, validate_args=False),
+            "confusion": MulticlassConfusionMatrix(classes, ignore_index=IGNORE, validate_args=False),
         }
 
     def results(self, values: dict[str, Tensor]) -> dict[str, Any]:

@@ -7,15 +7,17 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from lightning import Callback
 from torch import Tensor, nn
 from torchmetrics import Metric
 
 from project.batch import IGNORE, Batch, DataInfo
 from project.errors import InputError, at_least
 from project.tasks.base import Task
-from project.tasks.recurrent import Carry, Recurrent
+from project.tasks.recurrent import Carry, Carrying, Recurrent
 from project.tasks.sampling import sample
 from project.tasks.spelling import BytesPerToken, Spelling
+from project.tasks.training import Companion
 
 __all__ = ["LanguageModel"]
 
@@ -33,13 +35,13 @@ class LanguageModel(Task):
         self.sample_length = sample_length
         self.spelling = Spelling(info)
         self.carries_state = isinstance(self.network, Recurrent)
-        self._carry = Carry()
+        self.carry = Carry()
         self._eval_carries: dict[nn.Module, Carry] = defaultdict(Carry)
 
     def run(self, network: Any, batch: Batch) -> Tensor:
         if not self.carries_state:
             return network(batch.x)
-        return (self._carry if self.training else self._eval_carries[network]).run(network, batch)
+        return (self.carry if self.training else self._eval_carries[network]).run(network, batch)
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Tokens (rows, positions) to logits (rows, positions, vocabulary), with no state carried in."""
@@ -69,11 +71,8 @@ class LanguageModel(Task):
     def prediction(self, output: Tensor) -> Tensor:
         return output.argmax(dim=-1)
 
-    def on_validation_epoch_end(self) -> None:
-        super().on_validation_epoch_end()
-        sound = self.trainer.callback_metrics["val/loss"].isfinite()
-        if self.spelling.bytes and self.sample_length and sound and self.trainer.is_global_zero:
-            self.tables["val/sample"] = [["text"], ["".join(self.generate(length=self.sample_length, seed=0))]]
+    def companions(self) -> list[Callback]:
+        return [*super().companions(), Carrying(), Sampling()]
 
     def generate(
         self,
@@ -93,10 +92,9 @@ class LanguageModel(Task):
         drawn = sample(self.evaluated, self.spelling.tokens(prompt), self.info.shape[0], temperature, top_k, generator)
         return self.spelling.text(drawn, length)
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint["carried_state"] = self._carry.gather()
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        self._carry = Carry(checkpoint["carried_state"])
+class Sampling(Companion):
+    def on_validation_epoch_end(self, trainer: Any, task: Any) -> None:
+        sound = trainer.callback_metrics.get("val/loss", torch.zeros(())).isfinite()
+        if task.spelling.bytes and task.sample_length and sound and trainer.is_global_zero:
+            task.tables["val/sample"] = [["text"], ["".join(task.generate(length=task.sample_length, seed=0))]]

@@ -12,6 +12,8 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
+from project.batch import IGNORE
+
 __all__: list[str] = []
 
 Pair = Callable[[Any, Any], tuple[Tensor, Tensor]]  # (output, y) -> predicted and true values, each (rows, outputs)
@@ -38,6 +40,7 @@ class ClassCounts(Metric):
 
     def update(self, output: Tensor, y: Tensor) -> None:
         predicted, y = output.max(dim=1).indices.flatten(), y.flatten()
+        predicted, y = predicted[y != IGNORE], y[y != IGNORE]
         hits, samples, predictions = self.counts
         hits.index_add_(0, y, (predicted == y).long())
         samples.index_add_(0, y, torch.ones_like(y))

@@ -26,7 +26,15 @@ class OwnLoss(Task):
     def count(self, batch: Batch) -> int | Tensor:
         """The labels that are not padding, where there is one for each token; else the samples."""
         labels = batch.x.get("labels")
-        return (labels != IGNORE).sum() if isinstance(labels, Tensor) and labels.ndim > 1 else len(batch)
+        if not (isinstance(labels, Tensor) and labels.ndim > 1) or labels.is_floating_point():
+            return len(batch)
+        return (labels[:, 1:] if self.causal else labels).ne(IGNORE).sum()
+
+    @property
+    def causal(self) -> bool:
+        """Such a model shifts its labels itself, so that the first is no target."""
+        network: Any = self.network
+        return hasattr(network, "can_generate") and network.can_generate() and not network.config.is_encoder_decoder
 
     def prediction(self, output: Any) -> Tensor:
-        return output.logits
+        return output.logits.float().softmax(dim=-1) if self.info.classes else output.logits

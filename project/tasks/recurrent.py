@@ -1,12 +1,13 @@
 """State that a network carries from one batch of a tape to the next."""
 
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from project.batch import Batch
+from project.tasks.training import Companion
 
 __all__ = ["Recurrent"]
 
@@ -50,3 +51,13 @@ class Carry:
             dist.all_gather_object(ranks, own)
         parts = {row: state for rank in ranks for row, state in rank.items()}
         return tuple(map(torch.cat, zip(*(parts[row] for row in sorted(parts)), strict=True))) or self.restored
+
+
+class Carrying(Companion):
+    """Puts a task's `carry` into its checkpoints."""
+
+    def on_save_checkpoint(self, trainer: Any, task: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint["carried_state"] = task.carry.gather()
+
+    def on_load_checkpoint(self, trainer: Any, task: Any, checkpoint: dict[str, Any]) -> None:
+        task.carry = Carry(checkpoint.get("carried_state"))

@@ -12,26 +12,30 @@ from typing import Any
 import torch
 from lightning import Trainer
 
-from project.callbacks.steps import StepCallback, find
+from project.callbacks.steps import Plumbing, find
 from project.callbacks.throughput import Throughput
 from project.engine.experiment import Experiment, for_training
 from project.errors import InputError
 from project.run import hardware
 from project.settings.compose import Settings
+from project.traits import traits
 
 __all__: list[str] = []
 
 
-class Laps(StepCallback):
+class Laps(Plumbing):
     """Notes the clock's totals every `steps` steps."""
 
-    def __init__(self, steps: int) -> None:
-        self.steps = steps
+    def __init__(self, steps: int, laps: int) -> None:
+        self.steps, self.laps = steps, laps
+        self.done = 0
         self.totals: list[tuple[float, ...]] = []
 
     def on_step_end(self, trainer: Any, task: Any) -> None:
-        if trainer.global_step % self.steps == 0:
+        self.done += 1  # not `global_step`, which counts each optimizer
+        if self.done % self.steps == 0:
             self.totals.append(find(trainer, Throughput).totals())
+            trainer.should_stop = len(self.totals) == self.laps
 
     def on_train_batch_start(self, trainer: Trainer, task: Any, batch: Any, batch_idx: int) -> None:
         self.batch = getattr(self, "batch", batch)  # the first, for inference
@@ -43,14 +47,17 @@ def spread(values: list[float]) -> dict[str, float]:
 
 def inference_speeds(experiment: Experiment, batch: Any, repeats: int) -> list[float]:
     device = experiment.trainer.strategy.root_device
-    task = experiment.task.to(device).eval()
-    done = int(task.count(batch)) if task.unit == "tokens" else len(batch)
+    known = traits(experiment.task.to(device).eval())
+    if known.network is experiment.task and isinstance(example := experiment.task.example_input_array, torch.Tensor):
+        batch = example[:1].repeat_interleave(known.size(batch)[0], dim=0).to(device)
+    samples, targets = known.size(batch)
+    done = int(targets) if known.unit == "tokens" else samples
     speeds = []
     with torch.no_grad(), experiment.trainer.precision_plugin.forward_context():
         for _ in range(3 + repeats):
             hardware.synchronize(device)
             began = perf_counter()
-            task.run(task.network, batch)
+            known.infer(batch)
             hardware.synchronize(device)
             speeds.append(done / (perf_counter() - began))
     return speeds[3:]
@@ -65,10 +72,13 @@ def peak_memory(device: torch.device) -> int:
 
 def measure(settings: Settings, steps: int, repeats: int) -> dict[str, Any]:
     """Train for one lap of warm-up and `repeats` timed laps, of `steps` steps each. Call it in a fresh process."""
-    laps = Laps(steps)
+    laps = Laps(steps, repeats + 1)
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         plan = {
-            "max_steps": steps * (repeats + 1),
+            "max_steps": 100 * steps * (repeats + 1),  # the laps end it
+            "min_steps": None,
+            "min_epochs": None,
+            "enable_checkpointing": False,
             "max_epochs": -1,
             "log_every_n_steps": steps,
             "limit_val_batches": 0,
@@ -79,15 +89,19 @@ def measure(settings: Settings, steps: int, repeats: int) -> dict[str, Any]:
             raise InputError("`bench` measures one device; for several, read the speed/ metrics of a `fit`")
         experiment.fit()
     seconds, waited, samples, targets = torch.tensor(laps.totals, dtype=torch.float64).diff(dim=0).T
-    done = targets if experiment.task.unit == "tokens" else samples
+    done = targets if traits(experiment.task).unit == "tokens" else samples
+    try:
+        speeds = inference_speeds(experiment, laps.batch, repeats)
+    except (NotImplementedError, TypeError, RuntimeError, AttributeError):
+        speeds = []  # the module has no `forward`, or one that takes something other than a batch's first part
     return {
-        "unit": experiment.task.unit,
+        "unit": traits(experiment.task).unit,
         "device": experiment.trainer.strategy.root_device.type,
         "precision": experiment.trainer.precision,
         "step_seconds": spread((seconds / steps).tolist()),
         "train_per_second": spread((done / seconds).tolist()),
         "train_per_second_without_data": spread((done / (seconds - waited)).tolist()),
-        "inference_per_second": spread(inference_speeds(experiment, laps.batch, repeats)),
+        "inference_per_second": spread(speeds) if speeds else None,
         "data_share": float(waited.sum() / seconds.sum()),
         "peak_memory_bytes": peak_memory(experiment.trainer.strategy.root_device),
         "hardware": hardware.describe(),

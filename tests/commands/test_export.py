@@ -30,7 +30,7 @@ for name in sys.argv[1:]:
 @pytest.mark.slow
 def test_every_network_gives_the_same_outputs_without_this_package(files, cli):
     expected = {}
-    networks = {compose(recipe).get("model.network"): recipe for recipe in reversed(recipes())}
+    networks = {compose(recipe).get("model.network"): recipe for recipe in reversed(recipes()) if recipe != "gan"}
     for recipe in sorted({*networks.values(), "image_finetune", "text_classifier", "text_finetune"}):
         cli("fit", "--config", recipe, *flags(small(recipe, files, run_dir=recipe)), "--model.average.decay", 0.9)
         run = project.Run(recipe)

@@ -168,4 +168,6 @@ def test_a_slip_among_numbers_is_named():
 
 def test_the_real_penguins(sample):
     data = loaded(path=str(sample("tables/penguins_raw.csv")), target="species")
-    assert {"left out (constant): Region, Stage", "left out (id-like): Individual ID", "dates: Date Egg"} < {*data.notes}
+    assert {"left out (constant): Region, Stage", "left out (id-like): Individual ID", "dates: Date Egg"} < {
+        *data.notes
+    }

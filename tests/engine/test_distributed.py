@@ -16,6 +16,7 @@ import torch
 
 import project
 from project.settings.compose import compose, recipes
+from project.traits import traits
 
 from tests.helpers import CLI, assert_same_run, checkpoint, flags, rows, run_process, serving, small
 
@@ -58,18 +59,20 @@ def on_two_nodes(commands):
 def test_every_kind_of_recipe_on_two_nodes(files):
     def kind(recipe):
         settings = compose(recipe)
-        return settings["model"], settings["model.network"], pydoc.locate(settings["data"]).source
+        return settings["model"], settings.get("model.network"), getattr(pydoc.locate(settings["data"]), "source", None)
 
     kinds, commands, exact = list({kind(recipe): recipe for recipe in recipes()}.values()), [], {}
     for recipe in kinds:
-        settings = small(recipe, files) | FAULTY | {"data.eval_batch_size": 3}
+        settings = small(recipe, files) | FAULTY | ({"data.eval_batch_size": 3} if kind(recipe)[1] else {})
         fit = ["fit", "--config", recipe, *flags(settings)]
         commands += [
             (None, 0, [*fit, f"--run_dir={recipe}/whole"]),
             (f"1 3 {signal.SIGTERM}", 143, [*fit, f"--run_dir={recipe}/stopped"]),
         ]
         commands += [(None, 0, ["resume", f"{recipe}/stopped"])]
-        if "tokens" in project.build(recipe, settings)[1].unit:  # rows of unequal lengths, and perhaps carried state
+        if (
+            traits(project.build(recipe, settings)[1]).unit == "tokens"
+        ):  # rows of unequal lengths, and perhaps carried state
             exact[recipe] = settings | {
                 "model.optimizer": "torch.optim.SGD",
                 "model.optimizer.lr": 0.3,
