@@ -35,7 +35,8 @@ def folded(value: object) -> str:
 
 
 def word(text: str) -> str:
-    """A category's or a group's name. A spreadsheet drops leading zeros, so they do not count."""
+    """The name of a class, category or group. Neither leading zeros nor a full stop at its end count."""
+    text = text.removesuffix(".") or text
     return folded(text.lstrip("0") or "0" if text.isdigit() else text)
 
 

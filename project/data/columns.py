@@ -23,7 +23,7 @@ def kind_of(column: pd.Series) -> str:
     if column.dtype.kind in "iuf":
         return kind_of_numbers(str(column.name), column.to_numpy(np.float64, na_value=np.nan))
     codes, texts = cells.distinct(column)
-    if len({cells.folded(texts[code]) for code in np.unique(codes)}) < 2:
+    if len({cells.word(texts[code]) for code in np.unique(codes)}) < 2:
         return "constant"
     filled = codes[cells.present(texts)[codes]]
     sample = [texts[code].lower() for code in filled[:: len(filled) // 2000 + 1]]

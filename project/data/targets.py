@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from project.data.cells import NUMBER, distinct, folded, refuse
+from project.data.cells import NUMBER, distinct, refuse, word
 from project.errors import InputError, suggestion
 
 __all__: list[str] = []
@@ -17,7 +17,7 @@ def class_names(column: pd.Series) -> list[str]:
     spellings: Counter[str] = Counter()
     for text, count in zip(texts, np.bincount(codes, minlength=len(texts)).tolist(), strict=True):
         spellings[text] += count
-    names = {folded(text): text for text, _ in reversed(spellings.most_common()) if text}
+    names = {word(text): text for text, _ in reversed(spellings.most_common()) if text}
     if not all(map(NUMBER.fullmatch, names)):
         return [names[key] for key in sorted(names)]
     if len(names) > 20 and any(float(key) % 1 for key in names):
@@ -30,9 +30,9 @@ def class_labels(column: pd.Series, classes: list[str] | None = None) -> tuple[n
     classes = classes or class_names(column)
     if len(classes) < 2:
         raise InputError(f"column {column.name} has only {len(classes)} distinct values; a classifier needs at least 2")
-    known = {folded(name): label for label, name in enumerate(classes)} | {"": -1}
+    known = {word(name): label for label, name in enumerate(classes)} | {"": -1}
     codes, texts = distinct(column)
-    if unknown := [text for text in texts if folded(text) not in known]:
+    if unknown := [text for text in texts if word(text) not in known]:
         advice = suggestion(unknown[0], classes) or "; mend it, or add the class to the training data"
         refuse(column, codes == texts.index(unknown[0]), f"which is no class of the training data{advice}")
-    return np.array([known[folded(text)] for text in texts], dtype=np.int64)[codes], classes
+    return np.array([known[word(text)] for text in texts], dtype=np.int64)[codes], classes

@@ -105,8 +105,8 @@ def test_a_mistyped_column_gets_the_nearest_name():
 
 
 def test_classes_are_matched_by_name():
-    labels, classes = class_labels(pd.Series(["Yes", "None", "yes ", None, "Yes", "NA", "a", "A"]))
+    labels, classes = class_labels(pd.Series(["Yes", "None", "yes. ", None, "Yes", "NA", "a", "A"]))
     assert (classes, list(labels)) == (["A", "a", "None", "Yes"], [3, 2, 3, -1, 3, -1, 1, 0])
     assert class_labels(pd.Series(["10", "2.0", "2", "-1"]))[1] == ["-1", "2", "10"]
-    with pytest.raises(InputError, match="'Yes.' in column y, .* did you mean Yes"):
-        class_labels(pd.Series(["Yes."], name="y"), classes)
+    with pytest.raises(InputError, match="'Yess' in column y, .* did you mean Yes"):
+        class_labels(pd.Series(["Yess"], name="y"), classes)
