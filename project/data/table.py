@@ -105,7 +105,8 @@ class Table(LabelledRows):
             )
         unique = (name for name, reason in left_out.items() if reason == "id-like" and frame[name].is_unique)
         id_column = find_column(frame, self.id) if self.id else next(unique, None)
-        return {"columns": columns, "numbers": Encoder(columns).numbers, "left_out": left_out, "id": id_column}
+        ranges = [[inputs[0], inputs[-1]] for column in columns for _, inputs in column["scales"].values()]
+        return {"columns": columns, "ranges": ranges, "left_out": left_out, "id": id_column}
 
     def fit_target(self, train: Rows) -> dict[str, Any]:
         about: dict[str, Any] = {"name": find_column(train.frame, str(self.target))}

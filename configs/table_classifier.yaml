@@ -1,0 +1,38 @@
+# A classifier of the rows of your table: add --data.path FILE.csv --data.target COLUMN.
+model:
+  class_path: project.tasks.classifier.Classifier
+  init_args:
+    network:
+      class_path: project.networks.table_mlp.TableMLP
+      init_args:
+        width: 128
+        blocks: 2
+        members: 4
+    optimizer:
+      class_path: project.optim.Muon
+      init_args:
+        lr: 0.005
+        adam_lr: 0.003
+        weight_decay: 0.05
+    schedule:
+      class_path: project.optim.Schedule
+      init_args:
+        shape: linear
+        warmup: 0.01
+    average:
+      class_path: project.optim.EMA
+      init_args:
+        decay: 0.99
+data:
+  class_path: project.data.table.Table
+  init_args:
+    labels: true
+    batch_size: 256
+    eval_batch_size: 2048
+    replacement: true
+trainer:
+  max_steps: 3000
+validate_every: 50
+monitor: val/loss
+monitor_mode: min
+patience: 10

@@ -1,0 +1,103 @@
+"""A residual MLP for the rows of a table, with three additions for what trees do well and a plain MLP does not.
+
+Each number also goes through learned piecewise-linear curves, so that a threshold or a single value can matter. Each
+input has a gate that learns quickly, so that useless columns fade before the network has learned their noise. And a few
+members share the blocks but have a scale, an offset and a head of their own, as in TabM (Gorishniy et al., 2025).
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from project.batch import DataInfo
+from project.errors import at_least
+
+__all__ = ["TableMLP"]
+
+# Adam moves every weight by about the same step, so a factor on a weight is a factor on its learning rate.
+GATE_SPEED = 25
+CURVE_SPEED = 1 / 3
+
+
+class Curves(nn.Module):
+    """(rows, numbers) to (rows, numbers, size). A curve is a line, plus a step and a spike at each of its knots."""
+
+    low: Tensor
+    span: Tensor
+    detail: Tensor
+
+    def __init__(self, ranges: Tensor, bins: int, size: int, detail: float) -> None:
+        super().__init__()
+        self.numbers, self.bins, self.size = len(ranges), bins, size
+        self.slopes = nn.Parameter(torch.randn(self.numbers * size) * size**-0.5)
+        self.steps, self.spikes = (
+            nn.Embedding.from_pretrained(torch.zeros(self.numbers * (bins + 1), size), freeze=False) for _ in range(2)
+        )
+        self.register_buffer("low", ranges[:, 0].clone())
+        self.register_buffer("span", ranges[:, 1] - ranges[:, 0])
+        self.register_buffer("detail", torch.tensor(detail))
+
+    def forward(self, x: Tensor) -> Tensor:
+        levels = self.steps.weight.view(self.numbers, self.bins + 1, self.size).cumsum(dim=1)
+        levels = (levels - levels.mean(dim=1, keepdim=True)).flatten(0, 1)
+        knots = CURVE_SPEED * (levels + self.detail * self.spikes.weight)
+        place = ((x - self.low) / self.span).clamp(0, 1) * self.bins
+        below = place.long().clamp(0, self.bins - 1)
+        index = (below + torch.arange(self.numbers, device=x.device) * (self.bins + 1)).flatten()
+        left, right = (knots.index_select(0, at).view(*x.shape, self.size) for at in (index, index + 1))
+        return left + (right - left) * (place - below)[..., None] + x[..., None] * self.slopes.view(-1, self.size)
+
+
+class TableMLP(nn.Module):
+    """In training it gives (members, rows, outputs), and otherwise the mean of the members.
+
+    Args:
+        bins: The pieces of a number's curve.
+        curves: The curves of each number.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        width: int = 128,
+        blocks: int = 2,
+        members: int = 4,
+        bins: int = 128,
+        curves: int = 4,
+    ) -> None:
+        super().__init__()
+        at_least(1, width=width, blocks=blocks, members=members, bins=bins, curves=curves)
+        self.width, self.members, self.bins, self.size = width, members, bins, curves
+        self.gates = nn.Parameter(torch.zeros(inputs))
+        self.scales = nn.Parameter(torch.randn(members * width))
+        self.offsets = nn.Parameter(torch.zeros(members * width))
+        self.curves: Curves | None = None
+        self.stem = nn.Linear(inputs, width)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width)) for _ in range(blocks)
+        )
+        self.head = nn.Linear(width, members * outputs)
+        for part in self.head.parameters():
+            nn.init.uniform_(part, -0.01, 0.01)
+
+    def adapt(self, info: DataInfo) -> None:
+        """Give curves to the inputs that the data says are numbers: the first ones, each with its range."""
+        if ranges := info.preprocessing.get("ranges"):
+            detail = min(info.sizes["train"] ** 0.5 / 40, 8)  # a spike needs many rows to be more than noise
+            self.curves = Curves(torch.tensor(ranges), self.bins, self.size, detail)
+            self.stem = nn.Linear(len(self.gates) + len(ranges) * self.size, self.width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        gates = ((2 * GATE_SPEED * self.gates).log_softmax(dim=0) / 2).exp() * len(self.gates) ** 0.5  # mean square 1
+        features = [x * gates]
+        if self.curves is not None:
+            numbers = self.curves.numbers
+            features.append((self.curves(x[:, :numbers]) * gates[:numbers, None]).flatten(1))
+        by_member = (self.members, 1, -1)
+        hidden = self.stem(torch.cat(features, dim=1)) * self.scales.view(by_member) + self.offsets.view(by_member)
+        for block in self.blocks:
+            hidden = hidden + block(hidden)
+        heads = self.head.weight.view(self.members, -1, self.width).transpose(1, 2)
+        output = torch.baddbmm(self.head.bias.view(by_member), F.silu(hidden), heads)
+        return output if self.training else output.mean(dim=0)
