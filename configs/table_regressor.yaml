@@ -34,5 +34,4 @@ trainer:
   max_steps: 3000
 validate_every: 50
 monitor: val/rmse
-monitor_mode: min
 patience: 10
