@@ -6,109 +6,103 @@ Three optional parts of a data module have a say: `read_input(source, info)` yie
 
 import itertools
 import os
-import pickle
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 
 from project.batch import Batch
 from project.data import inputs
 from project.data.storage import existing
 from project.engine.evaluation import Weights
-from project.engine.experiment import Experiment
+from project.engine.experiment import Experiment, plain_errors
 from project.errors import InputError
 from project.run.files import atomic, csv_rows
-from project.tasks.metrics import widened
+from project.tools.predictions import Predictions, Spool, numbered
+from project.traits import described, traits
 
 __all__: list[str] = []
 
+ROWS = 64  # in a batch of new inputs, where the data has no `batch_size`
 
-class Spool(Callback):
-    """Appends each batch's predictions to one file and its ids to another, so that none are held in memory."""
 
-    def __init__(self, values: IO[bytes], ids: IO[bytes]) -> None:
-        self.values, self.ids, self.rows = values, ids, 0
-        self.id_columns: list[str] = []
+def held_out(experiment: Experiment, split: str | None, spool: Spool) -> dict[str, Any]:
+    """The arguments of `Trainer.predict` for the run's own data."""
+    module, data = experiment.task, experiment.data
+    if not described(data):
+        if not is_overridden("predict_step", module) and not is_overridden("forward", module):
+            raise InputError(f"{type(module).__name__} has no `predict_step`; write it, and return a tensor from it")
+        if not any(part is not None and is_overridden("predict_dataloader", part) for part in (module, data)):
+            raise InputError(
+                f"{type(data or module).__name__} has no `predict_dataloader`; write it, "
+                "or give --input an .npy or .npz file of inputs for `forward`"
+            )
+        if not is_overridden("predict_step", module):
+            predict_by_forward(module)
+        return {"datamodule": data}
+    split = split or ("test" if "test" in data.splits else "val")
+    loader = data.loader(split)
+    if split == "val" and getattr(data, "folds", None):
+        experiment.trainer.limit_predict_batches = 1.0  # every sample of a fold gets a prediction
+    if hasattr(data, "sample_ids"):
+        spool.add_ids(data.sample_ids(split))
+    return {"dataloaders": loader}
 
-    def add_ids(self, ids: inputs.Ids) -> None:
-        self.id_columns = list(ids)
-        pickle.dump(list(zip(*ids.values(), strict=True)), self.ids)
 
-    def batches(self, blocks: Iterable[tuple[Any, inputs.Ids]]) -> Iterator[Batch]:
+def new_inputs(experiment: Experiment, source: Path | pd.DataFrame, spool: Spool) -> dict[str, Any]:
+    """The same for new inputs. The data module is not set up, so the training data need not exist."""
+    trainer, module, data = experiment.trainer, experiment.task, experiment.data
+    info = traits(module).info
+    trainer.limit_predict_batches = 1.0  # the run's limit was meant for its own data
+    if info is None:  # a plain `predict_step` takes the batches of its own loader, which may hold more than inputs
+        if not is_overridden("forward", module):
+            raise InputError(f"--input goes to `forward`, which {type(module).__name__} lacks; write it")
+        predict_by_forward(module)
+    if hasattr(data, "read_input"):
+        blocks = data.read_input(source, info)
+    else:
+        rows = getattr(data, "eval_batch_size", None) or getattr(data, "batch_size", None) or ROWS
+        blocks = inputs.read_input(source, info, rows, trainer.precision == "64-true")
+
+    def batches(blocks: Iterable[tuple[Any, inputs.Ids]]) -> Iterator[Any]:
         for index, (x, ids) in enumerate(blocks):
-            self.add_ids(ids)
-            rows = len(x if isinstance(x, Tensor) else next(iter(x.values())))
-            yield Batch(x, None, slice(0, rows), rows, index)
+            spool.add_ids(ids)
+            if info is None:
+                yield x
+            else:
+                rows = len(x if isinstance(x, Tensor) else next(iter(x.values())))
+                yield Batch(x, None, slice(0, rows), rows, index)
 
-    def on_predict_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Tensor,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        block = (widened(outputs) if outputs.is_floating_point() else outputs).cpu().numpy()
-        self.values.write(block.tobytes())
-        self.rows, self.shape, self.dtype = self.rows + len(block), block.shape[1:], block.dtype
-
-    def array(self) -> np.ndarray:
-        self.values.flush()
-        return np.asarray(np.memmap(self.values, self.dtype, "r+", shape=(self.rows, *self.shape)))
-
-    def read_ids(self) -> Iterator[tuple[Any, ...]]:
-        end = self.ids.seek(0, os.SEEK_END)
-        self.ids.seek(0)
-        while self.ids.tell() < end:
-            yield from pickle.load(self.ids)
+    return {"dataloaders": batches(blocks)}
 
 
-def numbered(name: str, count: int) -> list[str]:
-    return [name] if count == 1 else [f"{name}_{number}" for number in range(count)]
+def predict_by_forward(module: Any) -> None:
+    """Lightning's own `predict_step`, with a message for a batch that `forward` does not take."""
 
+    def predict_step(batch: Any, *_: Any) -> Any:
+        try:
+            return module(batch)
+        except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+            failure = f"{type(module).__name__}.forward fails on"
+            reason = str(error).strip().partition("\n")[0][:200]
+            if isinstance(batch, Tensor):
+                raise InputError(
+                    f"{failure} a batch of {batch.dtype} {list(batch.shape)}: {reason}\n"
+                    "give inputs of the shape and type that it takes, one in each row"
+                ) from error
+            raise InputError(
+                f"{failure} a batch that is a {type(batch).__name__}: {reason}\n"
+                "write a `predict_step` that takes the inputs out of it"
+            ) from error
 
-@dataclass
-class Predictions:
-    """The ids can be read only once."""
-
-    values: np.ndarray  # class probabilities, real values or token ids, a row for each input
-    id_columns: list[str]
-    ids: Iterator[tuple[Any, ...]]
-    classes: list[str] | None
-    column: str
-
-    def rows(self) -> Iterator[list[Any]]:
-        """A table, header first: the ids, and then a class with its probability, or each value."""
-        if self.classes:
-            header = [self.column, "probability"]
-            answers: Iterable[Any] = ((self.classes[row.argmax()], row.max()) for row in self.values)
-        else:
-            answers = self.values.reshape(len(self.values), -1)
-            header = numbered(self.column, answers.shape[1])
-        yield self.id_columns + header
-        for answer, ids in zip(answers, self.ids if self.id_columns else itertools.repeat(()), strict=False):
-            yield [*ids, *answer]
-
-    def frame(self) -> pd.DataFrame:
-        header, *rows = self.rows()
-        return pd.DataFrame(rows, columns=header)
-
-    def write(self, path: Path, kind: str) -> None:
-        if kind == ".csv":
-            return csv_rows(path, self.rows())
-        files: dict[str, Any] = {"files": [name for (name,) in self.ids]} if self.id_columns == ["file"] else {}
-        with path.open("wb") as file:
-            np.savez(file, predictions=self.values, **files)  # copies the map in blocks
+    module.predict_step = predict_step
 
 
 @contextmanager
@@ -116,44 +110,32 @@ def predictions(
     experiment: Experiment, source: Path | pd.DataFrame | None, split: str | None = None, scratch: Path | None = None
 ) -> Iterator[Predictions]:
     """For `source`, or else for `split`: by default the test or validation split. They are kept in `scratch`."""
-    trainer, task, data = experiment.trainer, experiment.task, experiment.data
+    trainer, module = experiment.trainer, experiment.task
     if trainer.world_size > 1:
         raise InputError("`predict` runs on one device, to keep the input's order; set --trainer.devices 1")
     with tempfile.TemporaryFile(dir=scratch) as values, tempfile.TemporaryFile(dir=scratch) as ids:
         spool = Spool(values, ids)
-        batches: Any
-        if source is None:
-            split = split or ("test" if "test" in data.splits else "val")
-            batches = data.loader(split)
-            if split == "val" and getattr(data, "folds", None):
-                trainer.limit_predict_batches = 1.0  # every sample of a fold gets a prediction
-            if hasattr(data, "sample_ids"):
-                spool.add_ids(data.sample_ids(split))
-        else:
-            trainer.limit_predict_batches = 1.0  # the run's limit was meant for its own data
-            if hasattr(data, "read_input"):
-                batches = spool.batches(data.read_input(source, task.info))
-            else:
-                rows, double = data.eval_batch_size or data.batch_size, trainer.precision == "64-true"
-                batches = spool.batches(inputs.read_input(source, task.info, rows, double))
+        given = held_out(experiment, split, spool) if source is None else new_inputs(experiment, source, spool)
         trainer.callbacks.append(spool)  # type: ignore[attr-defined]
-        trainer.predict(task, dataloaders=batches, return_predictions=False)
+        with plain_errors():
+            trainer.predict(module, **given, return_predictions=False)
         nameless = source is None and not spool.id_columns
         columns, names = (["row"], zip(itertools.count())) if nameless else (spool.id_columns, spool.read_ids())
-        classes = task.info.classes
-        column = getattr(data, "prediction_column", "class" if classes else "prediction")
-        yield Predictions(spool.array(), columns, names, classes, column)
+        classes = getattr(traits(module).info, "classes", None)
+        column = getattr(experiment.data, "prediction_column", "class" if classes else "prediction")
+        yield Predictions(spool.arrays(), columns, names, classes, column)
 
 
 def output_file(experiment: Experiment, output: Path | None, source: Path | None) -> Path:
-    tabular = experiment.task.info.classes or hasattr(experiment.data, "prediction_column")
-    kinds = (".csv", ".npz") if tabular else (".npz",)
+    info = traits(experiment.task).info
+    tabular = (info and info.classes) or hasattr(experiment.data, "prediction_column")
+    kinds = (".csv", ".npz") if tabular else (".npz",) if info else (".npz", ".csv")
     output = output or Path(f"predictions{kinds[0]}")
     if output.suffix.lower() not in kinds:
         raise InputError(f"--output must end in {' or '.join(kinds)} for this run, unlike {output}")
     trained_on = [getattr(experiment.data, name, None) for name in ("path", "val_path", "test_path")]
-    for taken in filter(None, [source, *trained_on]):
-        if Path(taken).resolve() == output.resolve():
+    for taken in [source, *trained_on]:
+        if isinstance(taken, str | Path) and Path(taken).resolve() == output.resolve():
             raise InputError(f"--output would overwrite the input {taken}; pick another name")
     return output
 
@@ -170,15 +152,11 @@ def mean_predictions(
     with predictions(first, source, split, scratch) as mean:
         for count, weights in enumerate(others, 2):
             with predictions(weights.restore(open_data=source is None), source, split, scratch) as made:
-                if made.classes != mean.classes or made.values.shape != mean.values.shape:
+                if made.layout() != mean.layout():
                     raise InputError(
                         f"{weights.path} predicts other classes or rows than the runs beside it; remove it"
                     )
-                if mean.values.dtype.kind != "f":
-                    raise InputError("these runs predict tokens, which have no mean; give one run's folder")
-                for start in range(0, len(mean.values), 1024):
-                    block = mean.values[start : start + 1024]
-                    block += (made.values[start : start + 1024] - block) / count
+                mean.include(made, count)
         yield mean
 
 
@@ -195,7 +173,7 @@ def predict(weights: Weights | Sequence[Weights], source: str | None, output: Pa
         mean_predictions(experiment, others, path, None, partial.parent) as made,
     ):
         made.write(partial, output.suffix.lower())
-        return output, len(made.values)
+        return output, len(made)
 
 
 def predict_frame(weights: Weights, source: pd.DataFrame | str | os.PathLike[str] | None) -> pd.DataFrame:
