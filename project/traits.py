@@ -7,7 +7,10 @@ from typing import Any, Protocol
 from lightning import LightningModule
 from lightning.pytorch.utilities.data import extract_batch_size
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
+
+from project.weights import load_matching
 
 __all__: list[str] = []
 
@@ -55,12 +58,21 @@ class Traits:
         """A forward pass, for `bench`."""
         return self.module(batch[0] if isinstance(batch, list | tuple) else batch)
 
+    def start_from(self, weights: dict[str, Any], info: dict[str, Any] | None, source: str) -> list[str]:
+        """Load what fits of the `init_from` weights, whose data `info` describes. Returns lines for the header."""
+        return load_matching(self.module, weights, source)
+
     def for_use(self, raw: bool) -> None:
         """Drop what only training needs, once the weights are loaded."""
 
 
 def traits(module: LightningModule) -> Traits:
     return getattr(module, "run_traits", Traits)(module)
+
+
+def builds_late(module: LightningModule) -> bool:
+    """Whether its layers may be missing until the Trainer has set it up."""
+    return is_overridden("setup", module) or is_overridden("configure_model", module)
 
 
 class Described(Protocol):

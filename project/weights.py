@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from project.errors import InputError
 
@@ -33,7 +34,7 @@ def account(network: nn.Module, fresh: Collection[str], unused: Collection[str],
         fresh: The names in `network` that got no value.
         unused: The names in `source` that found no place.
     """
-    sizes = {name: parameter.numel() for name, parameter in network.named_parameters()}
+    sizes = {name: 0 if is_lazy(value) else value.numel() for name, value in network.named_parameters()}
     new = [name for name in sizes if name in fresh]
     loaded, total = sum(size for name, size in sizes.items() if name not in fresh), sum(sizes.values())
     head = set(head_of(network)).intersection(new)
@@ -58,7 +59,7 @@ def load_matching(network: nn.Module, weights: Mapping[str, Any], source: str) -
     own = network.state_dict(keep_vars=True)
 
     def fits(name: str) -> bool:
-        shaped = isinstance(own[name], Tensor) and not nn.parameter.is_lazy(own[name])
+        shaped = isinstance(own[name], Tensor) and not is_lazy(own[name])
         return not shaped or own[name].shape == weights[name].shape
 
     matching = {name: weights[name] for name in own if name in weights and fits(name)}

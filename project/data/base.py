@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,8 @@ class DataModule(LightningDataModule):
 
     def join_run(self, settings: dict[str, Any], inherited: dict[str, Any] | None, home: Path | None) -> Any:
         self.seed, self.settings = settings["seed_everything"], settings
-        self.inherited = DataInfo(**inherited) if inherited else None
+        known = {field.name for field in fields(DataInfo)}  # an export's JSON has more
+        self.inherited = DataInfo(**{key: inherited[key] for key in known & inherited.keys()}) if inherited else None
         if home and home.is_dir():
             self.home = home
         return self.inherited

@@ -22,7 +22,7 @@ from project.run.tracking import Tracker, Wandb
 from project.settings import schema
 from project.settings.compose import Settings, flatten, merge
 from project.settings.signatures import info_parameter
-from project.traits import described, traits
+from project.traits import builds_late, described, traits
 
 __all__: list[str] = []
 
@@ -49,10 +49,6 @@ class LoadWeights(Plumbing):
 
     on_test_start: Any = on_validation_start
     on_predict_start: Any = on_validation_start
-
-
-def builds_late(module: LightningModule) -> bool:
-    return is_overridden("setup", module) or is_overridden("configure_model", module)
 
 
 def load(run: runs.RunFolder, which: str = "best", raw: bool = False, objects: Settings | None = None) -> Any:

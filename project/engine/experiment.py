@@ -17,7 +17,7 @@ from project.engine.checkpoint_io import read_checkpoint
 from project.engine.cycle import Cycle
 from project.engine.flags import check_flags, listed, precision_for, with_launcher
 from project.engine.internals import Trainer
-from project.engine.parent import read_parent
+from project.engine.parent import LateStart, read_parent
 from project.engine.trainer import make_trainer
 from project.errors import InputError, blamed_on
 from project.run import folder as runs
@@ -26,7 +26,7 @@ from project.run.terminal import command
 from project.settings import schema
 from project.settings.compose import Settings, nest
 from project.settings.signatures import info_parameter
-from project.traits import described, traits
+from project.traits import builds_late, described, traits
 
 __all__: list[str] = []
 
@@ -150,7 +150,10 @@ def build(
     if objects and not run:
         cycle.record.origin["given_in_python"] = sorted(objects)
     if parent:
-        cycle.display.notes += parent.start(module)
+        if builds_late(module):
+            trainer.callbacks.insert(0, LateStart(parent, cycle.display.notes))
+        else:
+            cycle.display.notes += parent.start(module)
         cycle.record.origin["parent"] = parent.describe()
     cycle.record.monitor.complete(traits(module))
     return Experiment(trainer, module, data, cycle)

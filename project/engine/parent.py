@@ -13,10 +13,11 @@ from lightning import LightningModule
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from project.callbacks.steps import Plumbing
 from project.engine.checkpoint_io import read_checkpoint
 from project.errors import InputError
 from project.run.folder import RunFolder
-from project.weights import load_matching
+from project.traits import traits
 
 __all__: list[str] = []
 
@@ -36,11 +37,22 @@ class Parent:
         return {"path": str(self.file), "sha256": sha256, "step": self.step, "averaged": self.averaged}
 
     def start(self, module: LightningModule) -> list[str]:
-        """Load what fits, and return lines that say so. A module may do this itself, in a method `start_from`."""
+        """Load what fits, and return lines that say so."""
         source = f"{'the averaged weights in ' if self.averaged else ''}{self.file}"
-        if hasattr(module, "start_from"):
-            return module.start_from(self.weights, self.data, source)  # type: ignore[operator]
-        return load_matching(module, self.weights, source)
+        return traits(module).start_from(self.weights, self.data, source)
+
+
+class LateStart(Plumbing):
+    """For a module that makes its layers in `setup` or `configure_model`. Lightning loads a checkpoint as late."""
+
+    def __init__(self, parent: Parent, notes: list[str]) -> None:
+        self.parent: Parent | None = parent
+        self.notes = notes
+
+    def on_fit_start(self, trainer: Any, module: LightningModule) -> None:
+        if self.parent:
+            self.notes += self.parent.start(module)
+            self.parent = None  # frees its weights, and a second fit goes on from the first
 
 
 def read_parent(path: Path) -> Parent:

@@ -32,7 +32,7 @@ class Task(Companions, LightningModule):
         schedule: A factor on the learning rate; without one, the rate is constant.
         average: Keeps a second, averaged set of weights, which evaluation and prediction then use.
         decay_all: Apply weight decay to biases and normalisation layers too.
-        freeze: Patterns, such as `blocks.0.*`, of the network's parameters that are not trained.
+        freeze: Patterns, such as `blocks.0.*`, of the parameters that are not trained; or a share of the first layers.
         rates: A factor on the learning rate for each such pattern. The first that matches counts.
     """
 
@@ -50,7 +50,7 @@ class Task(Companions, LightningModule):
         schedule: Schedule | None = None,
         average: EMA | None = None,
         decay_all: bool = False,
-        freeze: list[str] | None = None,
+        freeze: list[str] | float | None = None,
         rates: dict[str, float] | None = None,
     ) -> None:
         super().__init__()

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from project.batch import Batch
 from project.errors import InputError, blamed_on
+from project.tasks.inheriting import inherit
 from project.tasks.optimizers import grouped_optimizer
 from project.tasks.scores import Scoring
 from project.traits import Table, Traits
@@ -66,6 +67,9 @@ class TaskTraits(Traits):
 
     def infer(self, batch: Batch) -> Any:
         return self.module.run(self.network, batch)
+
+    def start_from(self, weights: dict[str, Any], info: dict[str, Any] | None, source: str) -> list[str]:
+        return inherit(self.module, weights, info, source)
 
     def for_use(self, raw: bool) -> None:
         if not raw:

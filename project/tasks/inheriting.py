@@ -25,7 +25,8 @@ def inherit(task: Any, weights: Weights, earlier: dict[str, Any] | None, source:
 
 
 def suitable(weights: Weights, earlier: dict[str, Any], network: nn.Module, info: DataInfo) -> Weights:
-    if earlier["classes"] != info.classes:  # even if they are as many
+    predicts_tokens = info.tokens and info.outputs == info.inputs  # such a head may be the embedding as well
+    if earlier["classes"] != info.classes and not predicts_tokens:  # even if they are as many
         head = [f"network.{name}" for name in head_of(network, info.outputs)]
         return {name: value for name, value in weights.items() if name not in head}
     known, own = earlier["vocabulary"], network.state_dict(prefix="network.")

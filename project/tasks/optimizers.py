@@ -11,6 +11,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from project.errors import InputError, suggestion
 from project.optim import parameter_groups, planned_steps
+from project.weights import layer_of
 
 __all__: list[str] = []
 
@@ -30,9 +31,19 @@ def check_patterns(setting: str, patterns: Iterable[str], names: list[str]) -> N
             raise InputError(f"{setting}: the pattern {pattern} matches no parameter{near}")
 
 
-def freeze_parameters(network: nn.Module, patterns: list[str]) -> list[str]:
+def first_layers(names: Iterable[str], share: float) -> list[str]:
+    """Patterns for the parameters of that share of the layers, in the order in which the network defines them."""
+    if not 0 <= share < 1:
+        raise InputError(f"freeze: a share of the layers must be at least 0 and below 1, not {share}")
+    layers = {name: layer_of(name) for name in names}
+    order = list(dict.fromkeys(layers.values()))
+    return [name for name, layer in layers.items() if layer in order[: int(share * len(order))]]
+
+
+def freeze_parameters(network: nn.Module, frozen: list[str] | float) -> list[str]:
     """Returns the names of the batch norms that are now frozen, which also keep their statistics."""
     parameters = dict(network.named_parameters())
+    patterns = first_layers(parameters, frozen) if isinstance(frozen, int | float) else frozen
     check_patterns("freeze", patterns, list(parameters))
     for name, parameter in parameters.items():
         if any(matches(name, pattern) for pattern in patterns):
@@ -40,10 +51,10 @@ def freeze_parameters(network: nn.Module, patterns: list[str]) -> list[str]:
     if patterns and not any(parameter.requires_grad for parameter in parameters.values()):
         raise InputError("freeze: the patterns match every parameter, so nothing would be trained")
     norms = [name for name, layer in network.named_modules() if getattr(layer, "track_running_stats", False)]
-    frozen = [name for name in norms if any(matches(f"{name}.weight", pattern) for pattern in patterns)]
-    for name in frozen:
+    still = [name for name in norms if any(matches(f"{name}.weight", pattern) for pattern in patterns)]
+    for name in still:
         network.get_submodule(name).eval()
-    return frozen
+    return still
 
 
 def groups_of(task: Any, without: Iterable[nn.Parameter] = ()) -> list[Group]:

@@ -79,7 +79,7 @@ def test_a_language_model_becomes_a_classifier_with_its_architecture_and_tokeniz
     assert project.Run("child").data["preprocessing"]["tokenizer"] == parent.data["preprocessing"]["tokenizer"]
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore:.*LeafSpec")
 def test_a_plain_module_starts_from_the_average_in_a_checkpoint_of_stock_lightning():
     stock = Trainer(max_steps=5, callbacks=[WeightAveraging()], logger=False, accelerator="cpu", limit_val_batches=0)
     stock.fit(trained := BoringModel())  # which ends by taking on its average
