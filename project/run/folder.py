@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 __all__: list[str] = []
 
 FORMAT = 1  # raise it, and add a migration and a fixture, when a stored run would no longer open as it is
+JOB_CODE = "job_code"  # in the folder of what was submitted to a cluster: the code that its job runs
 
 
 def new_path(name: str) -> Path:

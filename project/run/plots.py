@@ -1,4 +1,4 @@
-"""Pictures: training curves, and the results of a search."""
+"""Pictures: training curves, the results of a search, and a range test."""
 
 import io
 import math
@@ -86,4 +86,18 @@ def against_settings(points: list[Point], scales: dict[str, str | list[Any]], me
     statuses = sorted({status for _, _, status in points})
     figure.axes[0].set_ylabel(plain(metric))
     figure.axes[0].legend([Line2D([], [], **MARKS[status]) for status in statuses], statuses, fontsize="small")
+    return figure
+
+
+def against_rate(rates: list[float], losses: list[float], smoothed: list[float], chosen: float | None) -> Figure:
+    figure = Curves(figsize=(6, 4), layout="constrained")
+    axes = figure.add_subplot(xscale="log", xlabel="learning rate", ylabel="training loss")
+    axes.plot(rates, losses, ".", color="0.7", label="each step")
+    axes.plot(rates, smoothed, label="smoothed")
+    if chosen:
+        axes.axvline(chosen, color="C1", linestyle="--", label=f"chosen: {chosen:g}")
+    if span := max(losses[: len(losses) // 4 + 1]) - min(losses):  # the divergence would flatten all the rest
+        axes.set_ylim(min(losses) - 0.1 * span, min(losses) + 1.5 * span)
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize="small")
     return figure

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from project.errors import InputError
-from project.run.folder import RunFolder, holds_run
+from project.run.folder import JOB_CODE, RunFolder, holds_run
 from project.run.terminal import notice, show
 from project.settings.compose import Settings, Source, flatten
 from project.tools.grid import FOLD, REPEATS, SEED
@@ -26,7 +26,7 @@ def find_runs(path: Path) -> Iterator[Path]:
             yield path
             return
         for child in sorted(path.iterdir()):
-            if child.is_dir() and not child.is_symlink() or holds_run(child):
+            if child.name != JOB_CODE and (child.is_dir() and not child.is_symlink() or holds_run(child)):
                 yield from find_runs(child)
     except OSError as error:
         notice(f"left out: cannot read {path}: {error.strerror}")

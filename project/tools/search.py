@@ -23,7 +23,7 @@ from optuna.trial import FrozenTrial, TrialState
 from project.errors import InputError
 from project.run.files import atomic, write_json, writing
 from project.run.folder import read_rows
-from project.settings.compose import Settings, flatten, merge
+from project.settings.compose import Settings, merge
 from project.tools.compare import score
 from project.tools.grid import PICTURE, Range, Space, draw, folder_name, varied_and_repeats
 from project.tools.scheduler import Trial
@@ -109,7 +109,7 @@ class Search:
         for repeat in self.repeats:
             changes = self._changes(tried.params) | repeat
             title = f"{tried.user_attrs['place']} of {self.count}"
-            settings = merge(self.base, flatten(changes))
+            settings = merge(self.base, changes)
             runs.append(Trial(title, changes, settings, self.run_dir / folder_name(changes), prunable=not runs))
         return runs
 

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from project.errors import InputError, at_least
 from project.run.folder import RunFolder, holds_run
@@ -16,6 +18,16 @@ from project.tools.grid import FOLD, Grid, check_count, folder_name, label, prob
 from project.tools.scheduler import Trial
 
 __all__: list[str] = []
+
+
+@contextmanager
+def without_launcher() -> Iterator[None]:
+    """Inside a SLURM job, Lightning would take the job's tasks for the ranks of each trial."""
+    hidden = {name: os.environ.pop(name) for name in ("SLURM_NTASKS", "SLURM_PROCID") if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 def check(settings: Settings, folder: Path | None) -> Settings | None:
@@ -36,7 +48,7 @@ def check(settings: Settings, folder: Path | None) -> Settings | None:
 
 def check_trial(base: Settings, changes: Settings, folder: Path | None = None) -> Settings | None:
     try:
-        return check(merge(base, flatten(changes)), folder)
+        return check(merge(base, changes), folder)
     except InputError as error:
         raise InputError(f"trial {label(changes)}: {error}") from error
 
@@ -54,16 +66,24 @@ class Listed:
                 self.todo.append((trial, trial.summary))
             else:
                 print(f"trial {title}: {show(label(changes))} (finished; skipped)", flush=True)
+        # A command retries what has failed, but the jobs of one array, however late or often they start, count as one.
+        array = os.environ.get("SLURM_ARRAY_JOB_ID")
+        self.failed_mark = array and f".failed-in-job-{array}"
         self.claimed = self._claim_each()
 
     def _claim_each(self) -> Iterator[Trial]:
         for trial, as_checked in self.todo:
             if not trial.claim():
                 notice(f"trial {trial.title} is left to the other sweep that is running it")
-            elif trial.summary != as_checked and trial.status in ("finished", "failed"):  # by another sweep
+            elif self._ended_elsewhere(trial, as_checked):
                 trial.lock.release()
             else:
                 yield trial
+
+    def _ended_elsewhere(self, trial: Trial, as_checked: dict[str, Any]) -> bool:
+        if self.failed_mark and (trial.folder / self.failed_mark).exists():
+            return True
+        return trial.summary != as_checked and trial.status in ("finished", "failed")
 
     def take(self) -> Trial | None:
         return next(self.claimed, None)
@@ -72,7 +92,9 @@ class Listed:
         return True
 
     def ended(self, trial: Trial, outcome: str) -> None:
-        """The trial's folder says all there is to say."""
+        if self.failed_mark and outcome == "failed":
+            with suppress(OSError):
+                (trial.folder / self.failed_mark).touch()
 
 
 @dataclass
@@ -124,7 +146,7 @@ class Sweep:
     def run(self) -> list[str]:
         """Check the trials, then run those that have not finished. Returns the labels of the ones that failed."""
         processes.warm_up()
-        with processes.stoppable():
+        with processes.stoppable(), without_launcher():
             if self.search:
                 failed = self._search(self.search)
             else:

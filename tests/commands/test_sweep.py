@@ -2,7 +2,6 @@ import shlex
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,17 +16,10 @@ from project.run.folder import read_rows
 from project.tools import processes
 from project.tools.grid import folder_name
 
-from tests.helpers import assert_same_run, interrupted_in, small
+from tests.helpers import assert_same_run, interrupted_in, small, until
 
 SWEEP = ["sweep", "--config", "toy.yaml", "--run_dir", "all"]
 ENDLESS = {"trainer.max_steps": 10**7, "validate_every": 10**7}
-
-
-def until(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def training(count):
