@@ -1,5 +1,6 @@
 """Where a run came from: the content of `metadata.json`."""
 
+import json
 import os
 import platform
 import secrets
@@ -17,8 +18,13 @@ from project.traits import described
 
 __all__: list[str] = []
 
+SUBMITTED_FROM = ".git.json"  # beside a job's copy of the package: what `git` said of the original
+
 
 def git() -> dict[str, Any]:
+    if (noted := PACKAGE.with_name(SUBMITTED_FROM)).is_file():
+        return json.loads(noted.read_bytes())
+
     def ask(*words: str) -> str:
         return subprocess.run(
             ["git", *words], cwd=PACKAGE, capture_output=True, text=True, check=True, timeout=10

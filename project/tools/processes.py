@@ -13,17 +13,16 @@ from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 from filelock import FileLock
 
-from project.errors import InputError, Interrupted, RunError
+from project.errors import STOPPING, InputError, Interrupted, RunError
 from project.run.folder import write_config
 from project.settings.compose import Settings, nest
 
 __all__: list[str] = []
 
-STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 GRACE_SECONDS = 300  # that a stopped trial has to finish its step and save
 LOG = "output.log"
 
@@ -40,17 +39,13 @@ def warm_up() -> None:
         forkserver.ensure_running()
 
 
-def interrupt(signum: int, frame: Any) -> NoReturn:
-    raise Interrupted(signum)
-
-
 @contextmanager
 def stoppable() -> Iterator[None]:
     """Signals that would end this process on the spot raise `Interrupted`, so that it can wait for its trials."""
     in_main_thread = threading.current_thread() is threading.main_thread()
-    deadly = [signum for signum in STOPS if in_main_thread and signal.getsignal(signum) == signal.SIG_DFL]
+    deadly = [signum for signum in STOPPING if in_main_thread and signal.getsignal(signum) == signal.SIG_DFL]
     for signum in deadly:
-        signal.signal(signum, interrupt)
+        signal.signal(signum, Interrupted.raise_for)
     try:
         yield
     finally:
@@ -108,8 +103,8 @@ def enter(
 ) -> None:
     """Make the child what a process that was started by hand would be."""
     os.setsid()  # so that a terminal's Ctrl-C reaches only the sweep
-    for signum in STOPS:
-        signal.signal(signum, interrupt)
+    for signum in STOPPING:
+        signal.signal(signum, Interrupted.raise_for)
     threading.Thread(target=stop_with, args=(lifeline,), daemon=True).start()
     os.environ.clear()
     os.environ.update(environment)

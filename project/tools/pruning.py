@@ -7,12 +7,13 @@ from typing import Any
 
 from lightning import LightningModule, Trainer
 
-from project.callbacks.steps import StepCallback
+from project.callbacks.steps import Plumbing, find
+from project.engine.cycle import Cycle
 
 __all__: list[str] = []
 
 
-class Pruning(StepCallback):
+class Pruning(Plumbing):
     """Waits for a verdict after each validation, so that where a trial stops does not depend on any clock."""
 
     def __init__(self, line: Connection) -> None:
@@ -29,4 +30,4 @@ class Pruning(StepCallback):
         with suppress(OSError, EOFError):  # the sweep has ended, and this trial is being stopped already
             self.line.send(None)
             if not self.line.recv():
-                signal.raise_signal(signal.SIGTERM)  # every rank saves and stops
+                find(trainer, Cycle).request_stop(signal.SIGTERM)  # every rank saves and stops

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from filelock import FileLock, Timeout
 
-from project.errors import InputError, Interrupted
+from project.errors import STOPPING, InputError, Interrupted
 from project.run.files import writing
 from project.run.folder import RunFolder
 from project.settings.compose import Settings
@@ -113,7 +113,7 @@ def close(ended: Running, plan: Plan, board: Board) -> bool:
     """Returns whether the trial went well. A signal that stopped it from outside stops the sweep too."""
     trial, code = ended.trial, ended.child.process.exitcode
     try:
-        if code - 128 in processes.STOPS and not ended.pruned:
+        if code - 128 in STOPPING and not ended.pruned:
             raise Interrupted(code - 128)
         if code < 0:
             outcome = "killed"

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from project.engine import resuming
-from project.engine.experiment import for_training
+from project.engine.experiment import Experiment, for_training
 from project.errors import InputError
 from project.run.files import atomic, write_json, writing
 from project.run.folder import JOB_CODE, RunFolder, holds_run, lock
-from project.run.provenance import git
+from project.run.provenance import SUBMITTED_FROM, git
 from project.settings import schema
 from project.settings.compose import Settings, flatten, merge, nest, to_yaml
 from project.tools.grid import label
@@ -34,12 +34,10 @@ ON_THIS_MACHINE = {
 }
 
 
-def check(settings: Settings) -> Settings:
-    """Build the run, which also prepares its data. Returns all its settings."""
-    resolved = schema.resolve(settings)
+def check(settings: Settings) -> tuple[Settings, Experiment]:
+    """Build the run, which also prepares its data. Returns all its settings, and what was built."""
     with without_launcher():
-        for_training(merge(settings, ON_THIS_MACHINE))
-    return resolved
+        return schema.resolve(settings), for_training(merge(settings, ON_THIS_MACHINE))
 
 
 def layout(settings: Settings, options: dict[str, str]) -> dict[str, str]:
@@ -59,11 +57,11 @@ def layout(settings: Settings, options: dict[str, str]) -> dict[str, str]:
 
 def submit_run(settings: Settings, run_dir: Path, options: dict[str, str]) -> str | None:
     """Returns the job's id, or None if the run has finished already."""
-    resolved = check(settings)
+    resolved, experiment = check(settings)
     if holds_run(run_dir):
         lock(run_dir).release()
         run = RunFolder(run_dir)
-        changed = resuming.changes(schema.resolve(flatten(run.config)), resolved)
+        changed = resuming.changes(schema.resolve(flatten(run.config)), resolved, experiment)
         if run.summary["status"] == "finished" and not changed.keys() & resuming.LIMITS:
             return None
     words = ["fit", "--config", run_dir / CONFIG, "--run_dir", run_dir, "--resume"]
@@ -100,7 +98,7 @@ def queue(words: Sequence[object], settings: Settings, run_dir: Path, options: d
             partial.write_text(text, encoding="utf-8", errors="surrogateescape")
     with writing(run_dir / JOB_CODE, InputError):
         snapshot(run_dir / JOB_CODE)
-    write_json(run_dir / JOB_CODE / ".git.json", git(), InputError)
+    write_json(run_dir / JOB_CODE / SUBMITTED_FROM, git(), InputError)
 
     script = shlex.quote(str(run_dir / SCRIPT))
     if not shutil.which("sbatch"):

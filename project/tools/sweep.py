@@ -1,6 +1,7 @@
 """Many runs from one config. Each trial is an ordinary `fit`, in a process of its own."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -32,13 +33,22 @@ def without_launcher() -> Iterator[None]:
 
 def check(settings: Settings, folder: Path | None) -> Settings | None:
     """Build the trial without running it. Returns its whole config, or None if it has finished."""
-    from project.engine import experiment, resuming
+    from project.engine import resuming
+    from project.engine.experiment import for_training
     from project.settings import schema
 
-    built = flatten(experiment.for_training(settings).record.config)
+    experiment = for_training(settings)
+    built = flatten(experiment.record.config)
+    if settings.get("trainer.precision") == "auto":  # a trial that has begun keeps what its machine chose
+        built["trainer.precision"] = "auto"
+    if own := re.search(r"'__main__\.([\w.]+)'", str(built)):
+        raise InputError(
+            f"{own[1]} is defined in the script or notebook, which a trial's process does not run; "
+            "move it into a file, and name it as in my_file.MyClass"
+        )
     if folder and holds_run(folder):
         run = RunFolder(folder)
-        changed = resuming.changes(schema.resolve(flatten(run.config)), built)
+        changed = resuming.changes(schema.resolve(flatten(run.config)), built, experiment)
         if run.summary["status"] == "finished" and not changed:
             return None
         if run.summary["status"] == "finished" and not changed.keys() & resuming.LIMITS:
