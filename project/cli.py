@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     # A launcher kills a job as soon as one rank fails. Where all ranks stop together, each machine's first alone
     # reports it, and so has the time to close the run.
-    speaks = os.environ.get("LOCAL_RANK", "0") == "0"
+    speaks = os.environ.get("LOCAL_RANK", os.environ.get("SLURM_PROCID", "0")) == "0"
     try:
         if name not in COMMANDS:
             raise InputError(f"unknown command {name}{suggestion(name, COMMANDS) or '; see --help'}")

@@ -24,7 +24,8 @@ __all__: list[str] = []
 @contextmanager
 def without_launcher() -> Iterator[None]:
     """Inside a SLURM job, Lightning would take the job's tasks for the ranks of each trial."""
-    hidden = {name: os.environ.pop(name) for name in ("SLURM_NTASKS", "SLURM_PROCID") if name in os.environ}
+    names = ("SLURM_NTASKS", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID")
+    hidden = {name: os.environ.pop(name) for name in names if name in os.environ}
     try:
         yield
     finally:
