@@ -12,6 +12,7 @@ from project.settings.compose import Settings
 from project.tools.compare import Comparison
 from project.tools.grid import FOLD, OUT_OF_FOLD
 from project.tools.predict import out_of_fold
+from project.traits import described, traits
 
 __all__: list[str] = []
 
@@ -35,6 +36,9 @@ def write_out_of_fold(folder: Path, count: int) -> None:
         if folds.keys() != set(range(count)):
             return
         try:
+            first = folds[0][0].restore(open_data=False)
+            if not (described(first.data) and traits(first.task).info):
+                raise InputError("it needs one of this package's tasks and data modules")
             out_of_fold([folds[fold] for fold in range(count)], folder / OUT_OF_FOLD)
         except InputError as error:
             notice(f"there is no {OUT_OF_FOLD}: {error}")

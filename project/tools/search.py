@@ -154,7 +154,9 @@ class Search:
             return left
         scores = [signed(summary, value) for summary in summaries if (value := score(summary)[1]) is not None]
         if not scores:
-            raise InputError(f"{runs[0].folder} logged no loss to search by; name a metric with --monitor, and log it")
+            raise InputError(
+                f"{runs[0].folder} logged no loss to search by; name a metric with --monitor, and use a new --run_dir"
+            )
         self.study.tell(tried.number, statistics.fmean(scores))
         return []
 

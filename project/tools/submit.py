@@ -18,7 +18,7 @@ from project.settings.compose import Settings, flatten, merge, nest, to_yaml
 from project.tools.grid import label
 from project.tools.job_script import job_script
 from project.tools.snapshot import snapshot
-from project.tools.sweep import Sweep, without_launcher
+from project.tools.sweep import Sweep, checking, without_launcher
 
 __all__: list[str] = []
 
@@ -72,7 +72,7 @@ def submit_sweep(sweep: Sweep, sweep_words: Sequence[str], options: dict[str, st
     """Every job of the array runs the same `sweep`, and takes the trials that no other has."""
     if any(options.get(key, "1") != "1" for key in ("nodes", "ntasks", "ntasks-per-node")):
         raise InputError("each job of a sweep is one task on one node; for more of them, give --slurm array=0-15")
-    for changes in sweep.listed:
+    for changes in checking(sweep.listed):
         try:
             check(merge(sweep.base, changes))
         except InputError as error:

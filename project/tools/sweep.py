@@ -9,12 +9,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from project.errors import InputError, at_least
 from project.run.folder import RunFolder, holds_run
-from project.run.terminal import notice, show
+from project.run.terminal import notice, progress, show
 from project.settings.compose import Settings, flatten, merge
 from project.tools import processes, scheduler
-from project.tools.compare import find_runs
+from project.tools.compare import find_runs, short_label
 from project.tools.grid import FOLD, Grid, check_count, folder_name, label, probes, read, trials, varied_and_repeats
 from project.tools.scheduler import Trial
 
@@ -64,19 +66,27 @@ def check_trial(base: Settings, changes: Settings, folder: Path | None = None) -
         raise InputError(f"trial {label(changes)}: {error}") from error
 
 
+def checking(listed: list[Settings]) -> Iterator[Settings]:
+    """A check takes about half a second, so a long list shows its progress."""
+    with progress("checking", len(listed), "trials", quiet=True) as bar:
+        for changes in listed:
+            yield changes
+            bar.update()
+
+
 class Listed:
     """The plan of a sweep whose trials are known from the start. All of them are checked before the first runs."""
 
     def __init__(self, base: Settings, listed: list[Settings], run_dir: Path) -> None:
         self.todo = []
-        for number, changes in enumerate(listed, 1):
+        for number, changes in enumerate(checking(listed), 1):
             title = f"{number} of {len(listed)}"
             folder = run_dir / folder_name(changes)
             if settings := check_trial(base, changes, folder):
                 trial = Trial(title, changes, settings, folder)
                 self.todo.append((trial, trial.summary))
             else:
-                print(f"trial {title}: {show(label(changes))} (finished; skipped)", flush=True)
+                tqdm.write(f"trial {title}: {show(short_label(changes))} (finished; skipped)")
         # A command retries what has failed, but the jobs of one array, however late or often they start, count as one.
         array = os.environ.get("SLURM_ARRAY_JOB_ID")
         self.failed_mark = array and f".failed-in-job-{array}"
@@ -171,7 +181,7 @@ class Sweep:
     def _search(self, count: int) -> list[Trial]:
         from project.tools.search import Search
 
-        configs = [check_trial(self.base, changes) for changes in self.listed]
+        configs = [check_trial(self.base, changes) for changes in checking(self.listed)]
         plan = Search(self.base, read(self.grid), self.run_dir, count, self.seed, configs[0] or {})
         failed = scheduler.run(plan, self.parallel)
         plan.draw_results()

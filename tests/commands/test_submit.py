@@ -128,6 +128,7 @@ def test_a_job_that_is_requeued_twice_ends_as_an_unbroken_run(cli, refused, clus
     until(ended)
     assert (job(ODD, "State"), job(ODD, "RestartCnt")) == ("COMPLETED", "2"), Path(ODD, "job.log").read_text()
     assert_same_run(ODD, "whole")
+    assert project.Run(ODD).metadata["git"]["commit"] == project.Run("whole").metadata["git"]["commit"]
     assert project.Run(ODD).config["wandb"]["name"] == ODD and not list(Path().rglob("hpc_ckpt*"))
 
 
@@ -138,6 +139,7 @@ def test_two_tasks_are_two_ranks_and_a_failed_run_is_not_requeued(cli, cluster):
     assert (job("two", "State"), job("two", "RestartCnt")) == ("FAILED", "0")
     run = project.Run("two")
     assert (run.config["trainer"]["devices"], run.summary["status"]) == (2, "failed")
+    assert Path("two/job.log").read_text().count("is not finite") == 1
 
 
 @pytest.mark.slow

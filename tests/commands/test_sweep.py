@@ -13,13 +13,25 @@ import torch
 
 import project
 from project.run.folder import read_rows
+from project.settings.compose import nest, to_yaml
 from project.tools import processes
 from project.tools.grid import folder_name
 
+from tests import plain
 from tests.helpers import assert_same_run, interrupted_in, small, until
 
 SWEEP = ["sweep", "--config", "toy.yaml", "--run_dir", "all"]
 ENDLESS = {"trainer.max_steps": 10**7, "validate_every": 10**7}
+PLAIN = {"model": "tests.plain.Model", "data": "tests.plain.Data", "trainer.accelerator": "cpu"}
+
+
+class Folded(plain.Data):
+    def __init__(self, folds: int | None = None, fold: int = 0):
+        super().__init__()
+        self.folds, self.fold = folds, fold
+
+    def val_dataloader(self):
+        return self.loader(plain.Points(4 * self.folds, seed=self.fold))
 
 
 def training(count):
@@ -75,10 +87,11 @@ def test_it_survives_a_failure_resumes_the_stopped_and_skips_the_finished(cli, r
 @pytest.mark.slow
 def test_a_search_prunes_and_ends_with_the_command_that_repeats_its_best(cli, monkeypatch):
     monkeypatch.setattr("project.tools.search.UNPRUNED", 1)
-    words = [*SWEEP, "--search", 4, "--grid", "model.optimizer.lr=log(1e-4,1)", "--validate_every", 2, "--seed", 1]
+    Path("plain.yaml").write_text(to_yaml(nest(PLAIN | {"trainer.max_steps": 10, "validate_every": 2})))
+    words = ["sweep", "--config", "plain.yaml", "--run_dir", "all", "--search", 3, "--grid", "model.lr=log(1e-4,0.1)"]
     printed = cli(*words)
     table = project.compare("all")
-    assert len(table) == 4 and set(table["status"]) == {"finished", "pruned"} and Path("all/search.png").exists()
+    assert len(table) == 3 and set(table["status"]) == {"finished", "pruned"} and Path("all/search.png").exists()
     assert (table["step"] < 10).equals(table["status"] == "pruned")
     again = shlex.split(printed.split("\nagain")[1].splitlines()[0])[3:]
     cli(*again, "--run_dir", "again")
@@ -108,7 +121,22 @@ def test_folds_hold_each_sample_out_once_and_the_folder_predicts_their_mean(cli,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("signum", [signal.SIGHUP, signal.SIGUSR1], ids=lambda signum: signum.name)
+def test_folds_serve_a_plain_data_module_that_has_the_two_arguments(capsys):
+    settings = PLAIN | {"model": "tests.plain.ByHand", "data": f"{__name__}.Folded", "trainer.max_epochs": 1}
+    table = project.sweep([], {}, "all", settings, folds=2)
+    assert sorted(table["data.fold"]) == [0, 1] and table["best val_loss"].nunique() == 2
+    assert "there is no out_of_fold.csv" in capsys.readouterr().err
+
+
+def test_a_class_that_only_the_script_has_is_refused(monkeypatch):
+    mine = type("Mine", (plain.Model,), {"__module__": "__main__"})
+    monkeypatch.setattr(sys.modules["__main__"], "Mine", mine, raising=False)
+    with pytest.raises(project.InputError, match="Mine is defined in the script"):
+        project.sweep([], {"model.lr": [0.1]}, "all", PLAIN | {"model": "__main__.Mine"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGHUP], ids=lambda signum: signum.name)
 def test_a_signal_to_the_sweep_makes_its_trials_save(signum):
     def send():
         until(lambda: training(2))
