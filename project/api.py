@@ -95,7 +95,11 @@ def _as_dataset(samples: Any) -> Any:
 
 
 def _settings(config: Configs, overrides: Overrides, objects: Settings) -> Settings:
-    settings = compose(config) or ({} if "model" in objects else SUPERVISED)
+    from project.settings.signatures import info_parameter
+
+    given = compose([], overrides)
+    plain = "model" in objects or (given.get("model") and not info_parameter(given))
+    settings = compose(config) or ({} if plain else SUPERVISED)
     settings = {key: value for key, value in settings.items() if key.partition(".")[0] not in objects}
     if "model.network" in objects:
         settings = merge(settings, {"model.network": None})

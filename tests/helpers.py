@@ -15,6 +15,7 @@ import pytest
 import torch
 
 import project
+from project.engine.checkpoint_io import read_checkpoint
 from project.engine.cycle import Cycle
 from project.run.folder import read_rows
 from project.settings.compose import compose
@@ -53,7 +54,7 @@ def until(condition, seconds=240):
 
 
 def checkpoint(run, which="last"):
-    return torch.load(Path(run, "checkpoints", f"{which}.ckpt"), weights_only=True)
+    return read_checkpoint(Path(run, "checkpoints", f"{which}.ckpt"))
 
 
 def rows(run):

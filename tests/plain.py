@@ -147,7 +147,7 @@ class Model(L.LightningModule):
     def __init__(self, dropout: float = 0.2, lr: float = 0.05, scheduler: str = "none", width: int = 8):
         super().__init__()
         self.save_hyperparameters()
-        self.lr = lr
+        self.lr, self.kind = lr, scheduler
         self.backbone = nn.Sequential(nn.Linear(6, width), nn.BatchNorm1d(width), nn.ReLU(), nn.Dropout(dropout))
         self.head = nn.Linear(width, 3)
         self.accuracy, self.val_accuracy = MulticlassAccuracy(3), MulticlassAccuracy(3)
@@ -192,13 +192,13 @@ class Model(L.LightningModule):
     def configure_optimizers(self):
         optimizer = torch.optim.Adam([p for p in self.parameters() if p.requires_grad], lr=self.lr)
         schedulers = torch.optim.lr_scheduler
-        if self.hparams.scheduler == "cycle":
+        if self.kind == "cycle":
             cycle = schedulers.OneCycleLR(optimizer, 0.1, total_steps=self.trainer.estimated_stepping_batches)
             return [optimizer], [{"scheduler": cycle, "interval": "step"}]
-        if self.hparams.scheduler == "plateau":
+        if self.kind == "plateau":
             plateau = schedulers.ReduceLROnPlateau(optimizer, patience=0, threshold=0.9)
             return {"optimizer": optimizer, "lr_scheduler": {"scheduler": plateau, "monitor": "val_loss"}}
-        if self.hparams.scheduler == "epoch":
+        if self.kind == "epoch":
             return [optimizer], [schedulers.StepLR(optimizer, 1, 0.5)]
         return optimizer
 
@@ -232,3 +232,38 @@ class StopAt(L.Callback):
     def on_train_batch_start(self, trainer, module, batch, batch_idx):
         if trainer.fit_loop.total_batch_idx + 1 in self.batches and trainer.global_rank == trainer.world_size - 1:
             signal.raise_signal(signal.SIGINT)
+
+
+class Simple(Model):
+    """Without state in plain attributes or metrics, which a copy of the module would not follow."""
+
+    def on_train_epoch_start(self):
+        pass
+
+    on_train_epoch_end = on_train_epoch_start
+
+    def loss(self, batch):
+        loss = F.cross_entropy(self(batch[0]), batch[1])
+        self.log("loss", loss)
+        return loss
+
+
+# Three epochs of four steps.
+PLAIN = {
+    "model": "tests.plain.Simple",
+    "data": "tests.plain.Data",
+    "trainer.accelerator": "cpu",
+    "trainer.max_epochs": 3,
+    "trainer.log_every_n_steps": 2,
+}
+CALM = PLAIN | {"model.dropout": 0.0, "data.noisy": False}  # nothing is random after the first weights
+
+
+def stock_fit(model=None, **flags):
+    """What stock Lightning makes of `CALM`."""
+    L.seed_everything(0, verbose=False)
+    quiet = dict(enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False, logger=False)
+    usual = dict(accelerator="cpu", devices=1, max_epochs=3, log_every_n_steps=2, num_sanity_val_steps=0)
+    trainer = L.Trainer(**quiet | usual | flags)
+    trainer.fit(model or Simple(0.0), Data(noisy=False))
+    return trainer

@@ -122,6 +122,8 @@ class NoSignals(_SignalConnector):
 
 
 class Restoring(_CheckpointConnector):
+    _hpc_resume_path = None  # on SLURM, Lightning would silently start from any `hpc_ckpt_*` that it finds
+
     def restore_model(self) -> None:
         with fitting_weights(self._ckpt_path):
             super().restore_model()

@@ -30,6 +30,7 @@ QUIET = (
     ".* available but not used",
     ".* does not have many workers",  # it depends on the machine alone; `speed/` says what the data costs
     "The `srun` command is available on your system but is not used",
+    "Checkpoint directory .* exists and is not empty",  # as on any resume
     "Be aware that when using `ckpt_path`, callbacks used to create",  # leaving one out on resume is a choice
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # raised inside Lightning by newer versions of torch
 )
@@ -92,7 +93,7 @@ def make_trainer(
     with blamed_on("trainer"):
         trainer = Trainer(config["seed_everything"], **flags | plumbing)
     trainer.loggers = [*trainer.loggers, record.logger] if not flags["fast_dev_run"] else [record.logger]
-    check_strategy(trainer)
+    check_strategy(trainer, flags)
     if trainer.world_size > 1:
         trainer.callbacks.append(Unfrozen())
     return trainer, cycle

@@ -65,7 +65,18 @@ def parse(settings: Settings) -> Namespace:
 
 def dump(settings: Settings, config: Namespace) -> dict[str, Any]:
     with warnings.catch_warnings(action="ignore"):  # of the defaults that `resolve` leaves out
-        return from_yaml(parser(settings).dump(config, skip_unset=False, skip_validation=True))
+        written = from_yaml(parser(settings).dump(config, skip_unset=False, skip_validation=True))
+    return with_text_kept(written, config)
+
+
+def with_text_kept(written: Any, parsed: Any) -> Any:
+    """jsonargparse garbles text that was given for a parameter which takes a callable or text."""
+    fields = vars(parsed) if isinstance(parsed, Namespace) else parsed
+    if isinstance(written, dict) and isinstance(fields, dict):
+        return {name: with_text_kept(value, fields.get(name)) for name, value in written.items()}
+    if isinstance(written, list) and isinstance(parsed, list):
+        return list(map(with_text_kept, written, parsed))
+    return parsed if type(parsed) is str and isinstance(written, str) else written
 
 
 def resolve(settings: Settings) -> Settings:

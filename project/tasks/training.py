@@ -70,6 +70,7 @@ class Updates(Companion):
         self.stored: dict[str, Any] = {}
 
     def setup(self, trainer: Any, task: Any, stage: str) -> None:
+        warnings.filterwarnings("ignore", f"SWA is currently only .*{Scheduler.__module__}")  # it takes its place
         if task.frozen_norms:
             warnings.filterwarnings("ignore", r"Found \d+ module\(s\) in eval mode")
 

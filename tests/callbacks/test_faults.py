@@ -1,6 +1,7 @@
 import errno
 import os
 import resource
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -18,7 +19,8 @@ from tests.helpers import CLI, assert_same_run, checkpoint, crashing_in, during_
 FAULTY = ["--config", "toy.yaml", "--run_dir", "run", "--trainer.callbacks", "[tests.toy.Fault]"]
 
 
-@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGHUP])
 def test_a_signal_to_all_processes_finishes_the_step_and_saves(signum):
     workers = ["--data.num_workers=1", "--data.persistent_workers=true"]
     stopped = run_process(*CLI, "fit", *FAULTY, *workers, FAULT=f"group 3 {signum}")
@@ -28,12 +30,34 @@ def test_a_signal_to_all_processes_finishes_the_step_and_saves(signum):
     assert_same_run(project.fit("toy.yaml"), project.resume("run"))
 
 
+@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP])
+def test_each_signal_finishes_the_step_and_saves(signum, cli):
+    with during_step(3, lambda: signal.raise_signal(signum)):
+        cli("fit", "--config=toy.yaml", "--run_dir=run", status=128 + signum)
+    assert checkpoint("run")["global_step"] == 3
+
+
+@pytest.mark.slow
+def test_a_reader_that_goes_away_stops_the_run_and_it_is_saved():
+    fit = shlex.join([*CLI, "fit", "--config=toy.yaml", "--run_dir=run", "--trainer.max_steps=100000"])
+    assert run_process("bash", "-c", f"{fit} | head -1").stderr == ""
+    summary = project.Run("run").summary
+    assert summary["status"] == "interrupted" and checkpoint("run")["global_step"] == summary["step"] > 0
+
+
+def test_a_batch_beyond_the_memory_is_a_clear_error(cli, monkeypatch):
+    monkeypatch.setattr(Classifier, "loss", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    assert "lower the batch size" in cli("fit", "--config=toy.yaml", status=2)
+
+
+@pytest.mark.slow
 def test_a_second_ctrl_c_exits_without_finishing_the_step():
     stopped = run_process(*CLI, "fit", *FAULTY, "--checkpoint_every=2", FAULT="0 3 2 2")
     assert (stopped.returncode, stopped.stderr) == (130, "")
     assert checkpoint("run")["global_step"] == 2
 
 
+@pytest.mark.slow
 def test_a_kill_in_the_middle_of_a_save_leaves_the_previous_checkpoint():
     script = """
 import os, pathlib

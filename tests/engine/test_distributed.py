@@ -19,8 +19,12 @@ from project.settings.compose import compose, recipes
 from project.traits import traits
 
 from tests.helpers import CLI, assert_same_run, checkpoint, flags, rows, run_process, serving, small
+from tests.plain import CALM, PLAIN, stock_fit
+
+pytestmark = pytest.mark.slow
 
 FAULTY = {"trainer.callbacks": ["tests.toy.Fault"]}
+SHARDED = {"trainer.use_distributed_sampler": False}
 HALVED = {"model.network.dropout": 0, "data.batch_size": 4, "trainer.devices": 2}
 
 
@@ -123,6 +127,54 @@ def test_two_devices_make_one_run_and_a_signal_to_one_stops_both():
     assert len(list(run.glob("wandb/offline-run-*"))) == 1 and checkpoint(run)["global_step"] == 6
     project.resume(run, {"trainer.devices": 1, "data.batch_size": 8, "wandb.mode": "disabled"})
     assert_close_runs(run, project.fit("toy.yaml", {"model.network.dropout": 0}))
+
+
+def test_plain_lightning_on_two_nodes_is_stock_lightning_and_resumes_exactly():
+    unfreezing = {"class_path": "BackboneFinetuning", "init_args": {"unfreeze_backbone_at_epoch": 1, "train_bn": False}}
+    cases = {
+        "shuffled": {"model": "tests.plain.Model", "model.scheduler": "plateau", "trainer.accumulate_grad_batches": 2},
+        "by_hand": {"model": "tests.plain.ByHand"},
+        "stream": {"model": "tests.plain.Model", "data.kind": "stream"},
+        "unfreezing": {"trainer.callbacks": ["tests.toy.Fault", unfreezing]},
+    }
+    commands = [(None, 0, ["fit", "--config=empty.yaml", *flags(CALM | SHARDED), "--run_dir=calm"])]
+    for name, settings in cases.items():
+        fit = ["fit", "--config=empty.yaml", *flags(PLAIN | FAULTY | {"data.batch_size": 3} | settings)]
+        commands += [
+            (None, 0, [*fit, f"--run_dir={name}/whole"]),
+            (f"1 3 {signal.SIGTERM}", 143, [*fit, f"--run_dir={name}/stopped"]),
+            (
+                f"0 {10 if name in ('by_hand', 'stream') else 4 if name == 'shuffled' else 7} 2",
+                130,
+                ["resume", f"{name}/stopped"],
+            ),
+            (None, 0, ["resume", f"{name}/stopped"]),
+        ]
+    Path("empty.yaml").write_text("seed_everything: 0")
+    on_two_nodes(commands)
+    for name in cases:
+        assert_same_run(f"{name}/whole", f"{name}/stopped")
+    stock = stock_fit(devices=2, strategy="ddp_fork", use_distributed_sampler=False).lightning_module
+    torch.testing.assert_close(checkpoint("calm")["state_dict"], stock.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("strategy", ["ddp_spawn", "ddp_notebook"])
+def test_spawned_ranks_stop_resume_and_hand_their_weights_back(strategy):
+    script = f"""
+import os, project, torch
+if __name__ == "__main__":
+    os.environ["FAULT"] = "1 6 2"
+    try:
+        project.fit("toy.yaml", {HALVED | FAULTY | {"trainer.strategy": strategy, "run_dir": "run"}})
+    except KeyboardInterrupt:
+        print("at", project.Run("run").summary["step"])
+    del os.environ["FAULT"]
+    project.resume("run")
+"""
+    Path("script.py").write_text(script)
+    done = run_process(sys.executable, "script.py")
+    assert (done.returncode, done.stderr) == (0, "") and "at 6" in done.stdout
+    assert_close_runs("run", project.fit("toy.yaml", {"model.network.dropout": 0}))
 
 
 @pytest.mark.parametrize("rank", [0, 1])

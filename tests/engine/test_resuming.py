@@ -1,11 +1,14 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 
 import project
+from project.run import code
 from project.run import folder as runs
 
 from tests.helpers import assert_same_run, checkpoint, crashing_in, interrupted_in, rows
@@ -21,6 +24,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
 
 
+NET = " def __init__(self, inputs, outputs): super().__init__(inputs, outputs, {})"
 BY_EPOCHS = {"trainer.max_steps": -1, "trainer.max_epochs": 3, "validate_every": None}
 
 
@@ -173,3 +177,39 @@ def test_a_newer_format_is_named(refused):
     run = stopped_run()
     Path("run/metadata.json").write_text(json.dumps(run.metadata | {"format": 2}))
     assert "format 2, newer" in refused("resume", "run")
+
+
+def test_a_change_of_the_code_is_named_and_one_of_the_shape_refused(cli, monkeypatch, capsys):
+    def write(width):
+        Path("mine.py").write_text(f"from tests import toy\nclass Net(toy.Net):\n{NET.format(width)}")
+        sys.modules.pop("mine", None)
+
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    write(8)
+    stopped_run(**{"model.network": "mine.Net"})
+    write(16)
+    message = cli("resume", "run", status=2)
+    assert "the code has changed since the run last started, in mine" in message
+    assert "does not fit the model" in message and "size mismatch" in message
+    write(8)
+    assert project.resume("run").summary["status"] == "finished"
+    assert "has changed" not in capsys.readouterr().err
+
+
+def test_the_run_keeps_what_git_does_not_have(monkeypatch):
+    def git(*words):
+        subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@b.c", *words], check=True, capture_output=True)
+
+    if not shutil.which("git"):
+        pytest.skip("needs git")
+    (file := Path("package/cli.py")).parent.mkdir()
+    file.write_text("old\n")
+    for words in (["init"], ["add", file], ["commit", "--no-verify", "--no-gpg-sign", "-m", "first"]):
+        git(*words)
+    file.write_text("new\n")
+    monkeypatch.setattr(code, "PACKAGE", file.parent.absolute())
+    run = project.fit("toy.yaml")
+    git("checkout", file)
+    git("apply", run.path / "code" / "start.diff")
+    assert file.read_text() == "new\n"
