@@ -3,7 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 RECIPE ?= $(firstword $(wildcard configs/checkpointed_mlp.yaml) $(wildcard configs/*.yaml))
 
-.PHONY: run install test lint bench gpu
+# .venv is made anew if its Python is missing or too old, or is not the version that `make PYTHON=...` asks for.
+VERSION := -c 'import sys; sys.version_info >= (3, 11) and print("%d.%d" % sys.version_info[:2])' 2>/dev/null
+FOUND := $(shell $(BIN)/python $(VERSION))
+ASKED := $(if $(filter command,$(origin PYTHON)),$(shell $(PYTHON) $(VERSION)),$(FOUND))
+VENV := $(if $(filter $(ASKED),$(FOUND)),,venv)
+
+.PHONY: run install test quick lint bench gpu venv
 
 run: .venv/.run
 	$(BIN)/python -m project.cli fit --config $(RECIPE)
@@ -13,8 +19,12 @@ install: .venv/.all
 test: install
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
+quick: install
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not slow"
+
 lint: install
 	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -25,13 +35,15 @@ gpu: install
 	$(BIN)/python -m pytest -m gpu
 	$(BIN)/python -m benchmarks gpu
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+venv:
+	@test -n "$$($(PYTHON) $(VERSION))" || \
+		{ echo "error: $(PYTHON) is not Python 3.11 or newer; name one, as in: make PYTHON=python3.12" >&2; exit 2; }
+	$(PYTHON) -m venv --clear .venv || { rm -rf .venv; exit 2; }
 
-.venv/.run: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.run: pyproject.toml constraints.txt $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
-.venv/.all: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.all: pyproject.toml constraints.txt $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,hf,notebooks,onnx]"
 	touch $@ .venv/.run

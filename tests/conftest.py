@@ -4,7 +4,6 @@ import os
 import re
 import sys
 from pathlib import Path
-from unittest import mock
 
 # No test depends on what its machine happens to have. Lightning reads the rank as it is imported, so this comes first.
 JOB = r"(SLURM|TORCHELASTIC|PET|MASTER|LOCAL|GROUP|ROLE|OMPI|PMIX?|LSB|JSM|KUBERNETES)_\w+|(NODE_)?RANK|WORLD_SIZE"
@@ -18,13 +17,10 @@ os.environ["no_proxy"] = f"127.0.0.1,localhost,{os.environ.get('no_proxy') or os
 
 import pytest
 import torch
-import yaml
-from matplotlib.figure import Figure
 
 from project.cli import main
-from project.run.folder import RunFolder
-from project.settings import schema
 from project.settings.compose import nest
+from project.settings.yaml_text import to_yaml
 
 from tests import made_up
 from tests.toy import TOY
@@ -40,22 +36,8 @@ def pytest_configure(config):
         config.addinivalue_line("filterwarnings", f"ignore:{hint}")
 
 
-@pytest.fixture(autouse=True, scope="session")
-def quick():
-    """Save what hundreds of fits would repeat. Tests that start a process get the real thing."""
-    gc.freeze()  # the collector need not walk the libraries' objects
-    parse, parsed = schema.parse, {}
-
-    def remembered(settings):
-        if (key := repr(sorted(settings.items()))) not in parsed:
-            parsed[key] = parse(settings)
-        return parsed[key].clone()
-
-    with (
-        mock.patch.object(schema, "parse", remembered),
-        mock.patch.object(RunFolder, "plot", lambda run: Figure((1, 1))),
-    ):
-        yield
+def pytest_collection_finish():
+    gc.freeze()  # the collector need not walk the libraries' objects in every test
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +50,7 @@ def isolated(tmp_path, monkeypatch):
     os.environ.update({f"WANDB_{kind}_DIR": str(tmp_path / ".wandb") for kind in ("CONFIG", "CACHE", "DATA")})
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
     torch.set_num_threads(1)
-    Path("toy.yaml").write_text(yaml.safe_dump(nest(TOY)))
+    Path("toy.yaml").write_text(to_yaml(nest(TOY)))
     yield
     if "wandb" in sys.modules:
         sys.modules["wandb"].teardown()  # the client keeps its settings and credentials for the whole process

@@ -25,9 +25,12 @@ __all__: list[str] = []
 
 @dataclass
 class ModelFromInfo:
-    """To jsonargparse, a callable's arguments are the constructor's first ones, and no settings."""
+    """To jsonargparse, a callable's arguments are the constructor's first ones, and no settings.
 
-    model: Callable[[Any], LightningModule] | None = None
+    With `| None`, each parse would take three times as long.
+    """
+
+    model: Callable[[Any], LightningModule]
 
 
 @cache
