@@ -157,12 +157,10 @@ def resume(
     """Go on with a stopped run. Objects that `fit` was given are needed again."""
     from project.engine import resuming
 
+    settings = compose([], overrides, flatten(RunFolder(Path(run)).config))
+    objects = _objects(network, dataset, val_dataset, model, datamodule)
     with _interruptible():
-        return Run(
-            resuming.resume(
-                Path(run), flatten(overrides or {}), objects=_objects(network, dataset, val_dataset, model, datamodule)
-            )
-        )
+        return Run(resuming.resume(Path(run), settings, objects=objects))
 
 
 def build(config: Configs, overrides: Overrides = None) -> "tuple[Trainer, Task, DataModule]":

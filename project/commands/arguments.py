@@ -113,11 +113,13 @@ def weights_from(args: Any) -> "Weights | None":
     """What `add_weights` asked for; None once --print_config has been served."""
     if args.run and args.ckpt_path or not (args.run or args.config and (args.ckpt_path or args.print_config)):
         raise InputError("give either a run folder, or --config and --ckpt_path")
-    settings = compose(args.config, args.overrides)
     import_lightning()
     from project.engine.evaluation import Weights
 
-    weights = Weights.of_run(args.run, args.checkpoint, settings) if args.run else Weights(settings, args.ckpt_path)
+    if args.run:
+        weights = Weights.of_run(args.run, args.checkpoint, args.overrides, args.config)
+    else:
+        weights = Weights(compose(args.config, args.overrides), args.ckpt_path)
     if not args.print_config:
         return weights
     print_config(weights.settings)

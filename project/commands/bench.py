@@ -43,7 +43,7 @@ def main(words: list[str]) -> None:
     import_lightning()
     from project.settings import schema
 
-    configs = [schema.resolve(merge(base, flatten(variant))) for variant in variants]
+    configs = [schema.resolve(merge(base, variant)) for variant in variants]
     results: list[dict[str, Any]] = []
     for variant, settings in zip(variants, configs, strict=True):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:

@@ -1,5 +1,6 @@
 """Trained weights put to use: loading them, and `validate` and `test`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from project.run.files import write_json
 from project.run.terminal import notice
 from project.run.tracking import Tracker, Wandb
 from project.settings import schema
-from project.settings.compose import Settings, flatten, merge
+from project.settings.compose import Settings, Source, compose, flatten, merge
 from project.settings.signatures import info_parameter
 from project.traits import builds_late, described, traits
 
@@ -76,11 +77,12 @@ class Weights:
     overrides: Settings = field(default_factory=dict)
 
     @classmethod
-    def of_run(cls, path: Path, which: str, overrides: Settings) -> "Weights":
+    def of_run(cls, path: Path, which: str, overrides: Settings, configs: Sequence[Source] = ()) -> "Weights":
         run = runs.RunFolder(path)
         # A figure does not depend on the devices, so one will do, whatever the run trained on.
         alone = {"trainer.devices": 1, "trainer.num_nodes": 1, "trainer.strategy": "auto"}
-        return cls(merge(merge(flatten(run.config), alone), overrides), run.checkpoint(which), run, overrides)
+        settings = compose(configs, overrides, merge(flatten(run.config), alone))
+        return cls(settings, run.checkpoint(which), run, compose(configs, overrides))
 
     def restore(self, open_data: bool = True) -> Experiment:
         checkpoint = read_checkpoint(self.path)

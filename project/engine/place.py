@@ -143,7 +143,7 @@ class Memory:
         """
         module, loop, own = trainer.lightning_module, trainer.fit_loop, self.own_part(trainer, checkpoint)
         device = trainer.strategy.root_device
-        if place.batches or place.epoch:
+        if place.batches or place.epoch and "resume" in checkpoint:  # else attributes could not be put back
             schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
             states: list[Any] = [(scheduler, copy.deepcopy(scheduler.state_dict())) for scheduler in schedulers]
             stored = checkpoint.get("callbacks", {})

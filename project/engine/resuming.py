@@ -5,13 +5,11 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback, LightningModule, Trainer
-
-from project.callbacks.steps import Plumbing
 from project.engine.checkpoint_io import read_checkpoint
 from project.engine.diagnosis import explain
 from project.engine.experiment import Experiment, for_training
-from project.engine.flags import listed, with_launcher
+from project.engine.flags import with_launcher
+from project.engine.new_arguments import keep_new_arguments
 from project.errors import InputError, NotFinite
 from project.run import folder as runs
 from project.run.code import changed_code
@@ -19,7 +17,7 @@ from project.run.hardware import fastest_precision
 from project.run.provenance import git
 from project.run.terminal import notice
 from project.settings import schema
-from project.settings.compose import Settings, flatten, merge
+from project.settings.compose import Settings, differences, flatten, merge
 from project.traits import described, why_fixed
 
 __all__: list[str] = []
@@ -45,13 +43,6 @@ FIXED = {
 BATCH_LAYOUT = ("trainer.accumulate_grad_batches", "trainer.use_distributed_sampler")
 
 
-def differences(stored: Settings, settings: Settings) -> Settings:
-    changed = {key: value for key, value in settings.items() if value != stored.get(key)}
-    if changed.get("trainer.precision") == "auto":  # the run keeps what was chosen
-        del changed["trainer.precision"]
-    return changed
-
-
 def refuse(key: str, stored: Settings, value: Any, reason: str | None) -> None:
     if reason:
         raise InputError(
@@ -62,6 +53,8 @@ def refuse(key: str, stored: Settings, value: Any, reason: str | None) -> None:
 def changes(stored: Settings, settings: Settings, experiment: Experiment | None = None) -> Settings:
     """The settings that differ, all of which can take effect. Without the `experiment`, only some are checked."""
     changed = differences(stored, settings)
+    if changed.get("trainer.precision") == "auto":  # the run keeps what was chosen
+        del changed["trainer.precision"]
     for key, value in changed.items():
         refuse(key, stored, value, next((reason for pattern, reason in FIXED.items() if fnmatch(key, pattern)), None))
     if not experiment:
@@ -104,29 +97,6 @@ def check_limits(experiment: Experiment, checkpoint: dict[str, Any], changed: Se
             raise InputError(f"{key} would be ignored, as {first} ends the run at step {ends[first]}; add --{first} -1")
     if finished and step in ends.values():
         raise InputError(f"the run has finished at step {step}, and the new limit is no further; raise it")
-
-
-class NewArguments(Plumbing):
-    """A callback's stored state may repeat its arguments, as `EarlyStopping`'s has `patience`. New ones win."""
-
-    def __init__(self, arguments: list[tuple[Callback, dict[str, Any]]]) -> None:
-        self.arguments = arguments
-
-    def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        for callback, arguments in self.arguments:
-            state = checkpoint["callbacks"].get(callback.state_key, {})
-            state.update({name: getattr(callback, name, arguments[name]) for name in state.keys() & arguments.keys()})
-
-
-def new_arguments(stored: Settings, settings: Settings, trainer: Any) -> NewArguments:
-    before = {entry["class_path"]: entry.get("init_args", {}) for entry in listed(stored["trainer.callbacks"])}
-    found = []
-    for entry in listed(settings["trainer.callbacks"]):
-        old = before.get(entry["class_path"], {})
-        new = {name: value for name, value in entry.get("init_args", {}).items() if value != old.get(name, value)}
-        kind = entry["class_path"].rpartition(".")[2]
-        found += [(callback, new) for callback in trainer.callbacks if type(callback).__name__ == kind]
-    return NewArguments(found)
 
 
 def say_what_changed(run: runs.RunFolder, experiment: Experiment) -> None:
@@ -199,10 +169,10 @@ def resume(path: Path, overrides: Settings, whole: bool = False, **options: Any)
     check_limits(experiment, checkpoint, changed, finished)
     if checkpoint:
         experiment.checkpoint = last
+    if checkpoint and "trainer.callbacks" in changed:
+        keep_new_arguments(stored, settings, experiment.trainer.callbacks, checkpoint)
     del checkpoint  # Lightning reads it again
     experiment.cycle.stays_stopped = not changed.keys() & {*LIMITS, "trainer.callbacks"}
-    if "trainer.callbacks" in changed:
-        experiment.trainer.callbacks.append(new_arguments(stored, settings, experiment.trainer))
     return train(experiment, settings, options)
 
 

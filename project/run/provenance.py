@@ -13,7 +13,7 @@ from typing import Any
 
 from project.run import hardware
 from project.run.folder import FORMAT, RunFolder
-from project.settings.compose import PACKAGE, flatten
+from project.settings.compose import PACKAGE, differences, flatten
 from project.traits import described
 
 __all__: list[str] = []
@@ -54,8 +54,7 @@ def provenance(trainer: Any, config: dict[str, Any], earlier: RunFolder | None) 
         "precision": trainer.precision,
     }
     if earlier:
-        before = flatten(earlier.config)
-        changes = {key: value for key, value in flatten(config).items() if value != before.get(key)}
+        changes = differences(flatten(earlier.config), flatten(config))
         return earlier.metadata | {"resumes": [*earlier.metadata["resumes"], start | {"changes": changes}]}
     return {
         "format": FORMAT,

@@ -125,6 +125,11 @@ def value_of(settings: Settings, key: str) -> Any:
     return nest({"value": settings.get(key)} | inner)["value"]
 
 
+def differences(old: Settings, new: Settings) -> Settings:
+    """The new values of what has changed. A key that has gone, such as a dict's entry, is None."""
+    return {key: new.get(key) for key in new | old if new.get(key) != old.get(key)}
+
+
 def merge(base: Settings, changes: Mapping[str, Any]) -> Settings:
     """Later settings win. Another class drops the old one's arguments, a dict replaces a dict, and `key+` appends."""
     merged = dict(base)

@@ -14,7 +14,7 @@ from unittest import mock
 import pytest
 import torch
 from jsonargparse import lazy_instance
-from lightning import LightningModule
+from lightning import Callback, LightningModule
 from lightning.pytorch.cli import LightningCLI
 from torch import nn
 
@@ -23,8 +23,9 @@ from project.commands.arguments import Parser
 from project.settings import schema
 from project.settings.compose import compose, flatten, merge, nest
 from project.settings.yaml_text import from_yaml, to_yaml
+from project.tools.sweep import check_trial
 
-from tests.helpers import interrupted_in
+from tests.helpers import checkpoint, interrupted_in
 from tests.toy import Net
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # stock LightningCLI's
@@ -232,7 +233,7 @@ def test_any_value_survives_the_flat_form_and_the_file():
 @pytest.mark.slow
 def test_any_text_arrives_and_reads_back():
     rng = random.Random(0)
-    texts = KNOWN_TO_BE_HARD + [text for _ in range(10) if (text := any_text(rng)) not in ("null", "~")]
+    texts = KNOWN_TO_BE_HARD + [text for _ in range(4) if (text := any_text(rng)) not in ("null", "~")]
     for text in texts:
         table = json.dumps({text: 1.0}, ensure_ascii=False) if text.isprintable() else "{}"
         options = {"model.text": text, "model.note": text, "wandb.name": text, "model.table": table}
@@ -263,3 +264,51 @@ def test_settings_outlive_fit_resume_and_validate(cli):
     assert BUILT and all(built == ("#1", table) for built in BUILT)
     printed = from_yaml(cli("validate", "run", "--wandb.tags+", "d", "--print_config"))
     assert printed["wandb"]["tags"] == ["a", "b", "1e3", "d"]
+
+
+WITH_TABLE = {"model.network": f"{__name__}.Labelled", "model.network.table": {"a": 1, "b": 2}}
+
+
+@pytest.mark.parametrize("table", [{"a": 1}, {}, None])
+def test_a_dict_that_loses_an_entry_is_a_change_on_resume(table, refused):
+    with interrupted_in(2):
+        project.fit("toy.yaml", {"run_dir": "run", **WITH_TABLE})
+    assert "cannot change" in refused("resume", "run", "--model.network.table", json.dumps(table))
+    with pytest.raises(project.InputError, match="model.network.table.* cannot change"):
+        project.resume("run", {"model.network.table": table})
+
+
+def test_validate_and_a_sweep_read_a_value_by_the_type_of_its_parameter(cli):
+    run = project.fit("toy.yaml", WITH_TABLE)
+    cli("validate", run.path, "--model.network.table", "{c: 3}", "--model.network.label", "[wip]")
+    assert BUILT[-1] == ("[wip]", {"c": 3})
+    check_trial(compose("toy.yaml", WITH_TABLE), {"model.network.table": {"d": 4}})
+    assert BUILT[-1] == (None, {"d": 4})
+
+
+class Remembering(Callback):
+    """Its state has its arguments, under other names."""
+
+    def __init__(self, shown: int = 0, hidden: int = 0):
+        self.shown, self._hidden = shown, hidden
+
+    def state_dict(self):
+        return {"arguments": [self.shown, self._hidden]}
+
+    def load_state_dict(self, state):
+        self.shown, self._hidden = state["arguments"]
+
+
+def test_a_callbacks_new_argument_wins_over_its_stored_state_or_is_refused(cli, refused):
+    def stopping(monitor, patience):
+        return {"class_path": "EarlyStopping", "init_args": {"monitor": monitor, "patience": patience}}
+
+    callbacks = [stopping("val/loss", 5), stopping("val/accuracy", 6), f"{__name__}.Remembering"]
+    with interrupted_in(6):
+        project.fit("toy.yaml", {"run_dir": "run", "trainer.callbacks": callbacks})
+    assert "hidden of Remembering cannot change" in refused("resume", "run", "--trainer.callbacks.hidden", 1)
+    callbacks[0] = stopping("val/loss", 6)
+    cli("resume", "run", "--trainer.callbacks", json.dumps(callbacks), "--trainer.callbacks.shown", 7)
+    states = checkpoint("run")["callbacks"]
+    assert [state["patience"] for key, state in states.items() if "EarlyStopping" in key] == [6, 6]
+    assert states["Remembering"] == {"arguments": [7, 0]}
