@@ -41,6 +41,7 @@ def test_seeded_windows_are_a_pure_function_of_seed_and_step():
     assert {start for step in range(9) for start in tape[step][0][:, 0].tolist()} == set(range(16))
 
 
+@pytest.mark.slow
 def test_workers_under_spawn_get_a_map_and_not_a_copy():
     np.save("tokens.npy", np.arange(100_000, dtype=np.int32))
     tape = Tape(np.load("tokens.npy", mmap_mode="r")[1000:][5:], 4, 10_000)

@@ -14,7 +14,9 @@ import project
 
 from tests.helpers import checkpoint, interrupted_in
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*(configure_optimizers|LeafSpec|is not empty)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore:.*(configure_optimizers|LeafSpec|is not empty)"
+)
 
 COMMON = """--model tests.plain.Model --model.dropout 0 --data tests.plain.Data --data.noisy false --seed_everything 3
 --trainer.accelerator cpu --trainer.max_epochs 4 --trainer.log_every_n_steps 2 --trainer.logger CSVLogger
