@@ -62,7 +62,13 @@ def load(run: runs.RunFolder, which: str = "best", raw: bool = False, objects: S
             raise InputError("it was given in Python, and is needed again; pass `model=`")
         module = factory(DataInfo(**run.data) if run.data else None)
         module.configure_model()
-    LoadWeights(read_checkpoint(path := run.checkpoint(which)), path).into(module)
+    checkpoint = read_checkpoint(path := run.checkpoint(which))
+    if is_overridden("setup", module) and checkpoint["state_dict"].keys() - module.state_dict().keys():
+        raise InputError(
+            f"{type(module).__name__} lacks layers of {path} until `setup` runs, which needs a Trainer; "
+            "make them in `configure_model` or in `__init__`"
+        )
+    LoadWeights(checkpoint, path).into(module)
     traits(module).for_use(raw)
     return module.eval()
 

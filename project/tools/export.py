@@ -1,8 +1,10 @@
 """A trained model in a file that loads without this package, and a JSON file that says how to feed it."""
 
+import io
 import logging
 import traceback
 import warnings
+from contextlib import redirect_stderr
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -87,7 +89,8 @@ def trace(module: LightningModule, example: Example, kind: str) -> Any:
     for library in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(library).setLevel(logging.ERROR)
     try:
-        program = torch.export.export(module, example.args, example.kwargs, dynamic_shapes=shapes)
+        with redirect_stderr(io.StringIO()):  # on a failure, torch prints the whole graph so far
+            program = torch.export.export(module, example.args, example.kwargs, dynamic_shapes=shapes)
         if kind == "pt2":
             return program
         names = ["x"] if len(tensors) == 1 else None  # several keep the names of their arguments
@@ -108,7 +111,7 @@ def holder_of_weights(module: LightningModule) -> nn.Module:
 
 def describe(run: RunFolder, module: LightningModule) -> dict[str, Any]:
     if not isinstance(module, Task):
-        return {"model": run.config["model"]}
+        return run.data | {"model": run.config["model"]}
     info = module.info
     about = asdict(info) | {"network": run.config["model"]["init_args"]["network"]}
     if info.mean:
@@ -120,6 +123,9 @@ def export(run: RunFolder, kind: str, output: Path, checkpoint: str = "best") ->
     """Write the model, and return the JSON file beside it, which has the classes and all the preprocessing."""
     if kind == "onnx" and not find_spec("onnxscript"):
         raise InputError('the onnx format needs an extra; in the checkout, run: pip install -e ".[onnx]"')
+    if given := [key for key in run.metadata.get("given_in_python", ()) if key.startswith("model")]:
+        loading = f"project.Run({str(run.path)!r}).load({given[0].rpartition('.')[2]}=...)"
+        raise InputError(f"the model was given in Python, so export it there: {loading} suits `torch.export.export`")
     module = load(run, checkpoint)
     about = describe(run, module)
     # The exporters warn about their own internals.

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from lightning import LightningModule
 from PIL import Image
 from safetensors.torch import load_file
 from torch import nn
@@ -14,6 +15,7 @@ from torch import nn
 import project
 from project.settings.compose import compose, recipes
 
+from tests import plain
 from tests.helpers import checkpoint, flags, run_process, small
 
 ELSEWHERE = """
@@ -86,7 +88,7 @@ def test_the_json_says_all_that_is_done_to_an_image(files, cli):
 
 
 def test_the_json_has_the_tokenizer_of_a_text_classifier(files, cli):
-    settings = small("text_classifier", files) | {"trainer.precision": "32-true", "model.optimizer.lr": 0.1}
+    settings = small("text_classifier", files) | {"model.optimizer.lr": 0.1}
     run, model, about = exported("text_classifier", settings, cli)
     texts, stored = ["a good café", "the cat " * 99], about["preprocessing"]
     tokenizer = pytest.importorskip("tokenizers").Tokenizer.from_str(stored["tokenizer"])
@@ -114,3 +116,68 @@ def test_a_model_with_its_own_loss_and_arguments_is_told_what_to_write(files, cl
     assert "labels" in message and "example_input_array" in message and not list(Path("run").glob("*pt2*"))
     cli("export", "run", "--format", "safetensors")
     assert load_file("run/model.safetensors").keys() == {"weight", "bias"}
+
+
+PLAIN = {"data": "tests.plain.Data", "trainer.max_steps": 2, "trainer.accelerator": "cpu", "run_dir": "run"}
+
+
+class TwoInputs(plain.Model):
+    def __init__(self, scheduler: str = "none"):
+        super().__init__(scheduler=scheduler)
+        self.example_input_array = {"x": torch.zeros(1, 6), "shift": torch.zeros(1, 3)}
+
+    def forward(self, x, shift=0):
+        return super().forward(x) + shift
+
+
+def test_a_plain_module_is_traced_on_its_example_for_any_batch_size(cli):
+    module = project.fit(overrides=PLAIN | {"model": f"{__name__}.TwoInputs"}).load()
+    for kind in ("pt2", "onnx", "safetensors"):
+        cli("export", "run", "--format", kind)
+    inputs = {"x": torch.randn(5, 6), "shift": torch.randn(5, 3)}
+    expected = module(**inputs).detach()
+    torch.testing.assert_close(torch.export.load("run/model.pt2").module()(**inputs), expected)
+    session = pytest.importorskip("onnxruntime").InferenceSession("run/model.onnx")
+    np.testing.assert_allclose(session.run(None, {k: x.numpy() for k, x in inputs.items()})[0], expected, atol=1e-5)
+    torch.testing.assert_close(load_file("run/model.safetensors"), module.state_dict())
+    about = json.loads(Path("run/model.pt2.json").read_text())
+    assert [each["shape"][1:] for each in about["example"]] == [[6], [3]] and "TwoInputs" in str(about["model"])
+
+
+class NoForward(plain.Model):
+    forward = LightningModule.forward
+
+    def training_step(self, batch):
+        return self.backbone(batch[0]).mean()
+
+    def on_train_epoch_end(self):
+        pass
+
+
+class Branching(TwoInputs):
+    def forward(self, x, shift=0):
+        return super().forward(x if x.sum() > 0 else -x, shift)
+
+
+class InSetup(TwoInputs):
+    def setup(self, stage):
+        self.head = nn.Sequential(self.head)
+
+
+@pytest.mark.parametrize(
+    ("model", "advice"),
+    [
+        ("tests.plain.Model", "set self.example_input_array"),
+        (f"{__name__}.NoForward", "has no `forward`; write one"),
+        (f"{__name__}.Branching", "not branch on their values"),
+        (f"{__name__}.InSetup", "make them in `configure_model`"),
+    ],
+)
+def test_a_plain_module_that_cannot_be_exported_is_told_what_to_write(model, advice, refused):
+    project.fit(overrides=PLAIN | {"model": model, "trainer.limit_val_batches": 0})
+    assert advice in refused("export", "run") and not list(Path("run").glob("*pt2*"))
+
+
+def test_a_model_that_was_given_in_python_is_sent_back_there(refused):
+    project.fit(overrides=PLAIN, model=TwoInputs())
+    assert "run').load(model=...)" in refused("export", "run")
