@@ -40,8 +40,11 @@ def with_trainer(folder: Path, settings: dict) -> dict[str, float]:
         report_to="none",
         disable_tqdm=True,
     )
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
+    for frozen in settings["frozen"]:
+        model.get_parameter(frozen).requires_grad_(False)
     trainer = transformers.Trainer(
-        transformers.AutoModelForSequenceClassification.from_pretrained(name),
+        model,
         arguments,
         transformers.DataCollatorWithPadding(tokenizer),
         train,

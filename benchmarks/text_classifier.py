@@ -15,7 +15,8 @@ FILES = {"path": "train.tsv", "val_path": "dev.tsv", "test_path": "test.tsv"}
 def rows() -> Iterator[str]:
     files = [f"--data.{key}={sample('sst2') / file}" for key, file in FILES.items()]
     run, seconds = fit("text_classifier", *files, "--data.text=sentence", "--data.target=label")
-    settings, began = json.dumps(flatten(run.config)), perf_counter()
+    frozen = [name for name, weights in run.load().network.model.named_parameters() if not weights.requires_grad]
+    settings, began = json.dumps(flatten(run.config) | {"frozen": frozen}), perf_counter()
     peer = json.loads(python("-m", "benchmarks.hf_trainer", sample("sst2"), settings).splitlines()[-1])
     theirs, ours = perf_counter() - began - peer["test_seconds"], accuracy_on_test(run)
     work = "`text_classifier` test accuracy, against `transformers.Trainer`"

@@ -25,4 +25,6 @@ data:
     flip: true
 trainer:
   max_epochs: 3
+  precision: auto
   gradient_clip_val: 1.0
+  log_every_n_steps: 10

@@ -7,10 +7,11 @@ model:
       class_path: project.networks.pretrained.Pretrained
       init_args:
         pretrained: sentence-transformers/all-MiniLM-L6-v2
+    freeze: 0.4  # the embeddings and two of the six blocks; null trains them too
     optimizer:
       class_path: torch.optim.AdamW
       init_args:
-        lr: 1.0e-4
+        lr: 2.0e-4
         fused: true
     schedule:
       class_path: project.optim.Schedule
@@ -23,4 +24,6 @@ data:
     batch_size: 32
 trainer:
   max_epochs: 2
+  precision: auto
   gradient_clip_val: 1.0
+  log_every_n_steps: 20

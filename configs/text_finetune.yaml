@@ -6,10 +6,11 @@ model:
       class_path: project.networks.pretrained.Pretrained
       init_args:
         pretrained: distilbert/distilgpt2
+    freeze: 0.4  # the embeddings and two of the six blocks; null trains them too
     optimizer:
       class_path: torch.optim.AdamW
       init_args:
-        lr: 2.0e-4
+        lr: 3.0e-4
         fused: true
     schedule:
       class_path: project.optim.Schedule
@@ -24,6 +25,8 @@ data:
     seq_len: 128
     random_windows: true
 trainer:
-  max_steps: 60
+  max_steps: 40
+  precision: auto
   gradient_clip_val: 1.0
-validate_every: 60
+  log_every_n_steps: 5
+validate_every: 200

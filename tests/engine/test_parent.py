@@ -8,6 +8,7 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import WeightAveraging
 from lightning.pytorch.demos.boring_classes import BoringModel
 from safetensors.torch import save_file
+from torch import nn
 
 import project
 
@@ -77,6 +78,8 @@ def test_a_language_model_becomes_a_classifier_with_its_architecture_and_tokeniz
     printed = cli("fit", "--config", "text_classifier", *flags(settings))
     assert "tiny_gpt" in printed and "fresh: " in printed and "score" in printed
     assert project.Run("child").data["preprocessing"]["tokenizer"] == parent.data["preprocessing"]["tokenizer"]
+    back = project.build("text_finetune", small("text_finetune", files, init_from="child"))[1].network.model
+    assert_equal(back.transformer.state_dict(), project.Run("child").load().network.model.transformer.state_dict())
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore:.*LeafSpec")
@@ -84,8 +87,28 @@ def test_a_plain_module_starts_from_the_average_in_a_checkpoint_of_stock_lightni
     stock = Trainer(max_steps=5, callbacks=[WeightAveraging()], logger=False, accelerator="cpu", limit_val_batches=0)
     stock.fit(trained := BoringModel())  # which ends by taking on its average
     settings = {"init_from": stock.checkpoint_callback.best_model_path, "trainer.max_steps": 1}
-    _, module, _ = project.build(overrides=settings | {"model": f"{BoringModel.__module__}.BoringModel"})
+    _, module, _ = project.build([], settings | {"model": f"{BoringModel.__module__}.BoringModel"})
     assert_equal(module.state_dict(), trained.state_dict())
+
+
+class Late(BoringModel):
+    def __init__(self, outputs: int = 2):
+        super().__init__()
+        self.layer, self.outputs = None, outputs
+
+    def setup(self, stage):
+        self.layer = nn.Sequential(nn.Linear(32, 4), nn.Linear(4, self.outputs))
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.0)
+
+
+def test_layers_that_are_made_in_setup_are_loaded_too(capsys):
+    settings = {"model": f"{__name__}.Late", "trainer.max_steps": 1, "trainer.limit_val_batches": 0}
+    project.fit(overrides=settings | {"run_dir": "parent"})
+    child = project.fit(overrides=settings | {"init_from": "parent", "seed_everything": 1, "model.outputs": 3})
+    assert_equal(*(part(checkpoint(run)["state_dict"], "layer.0.") for run in (child, "parent")))
+    assert "fresh: layer.1" in capsys.readouterr().out and child.metadata["parent"]["step"] == 1
 
 
 def test_weights_that_do_not_fit_are_refused(refused):
