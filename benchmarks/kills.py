@@ -1,4 +1,4 @@
-"""Stop small versions of all recipes at seeded random moments, resume them, and count those that end bit-identical.
+"""Stop small versions of all recipes, and plain modules, at seeded random moments, resume them, and count those that end bit-identical.
 
 A moment is anywhere from a command's start to its end, so it may fall into a save, a validation or another resume.
 """
@@ -16,15 +16,22 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from project.errors import STOPPING
 from project.run.folder import holds_run
 from project.settings.compose import recipes
 
 from benchmarks.timing import row, timed
 from tests import made_up
 from tests.helpers import assert_same_run, flags, small
+from tests.plain import PLAIN
 
-SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
+SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGKILL, *STOPPING)
 PLAN = {"trainer.max_steps": 60, "validate_every": 20, "checkpoint_every": 3, "trainer.log_every_n_steps": 2}
+MODULES = {
+    "by_hand": {"model": "tests.plain.ByHand"},
+    "workers": {"model": "tests.plain.Model", "model.scheduler": "cycle", "data.num_workers": 1},
+    "stream": {"model": "tests.plain.Model", "model.scheduler": "epoch", "data.kind": "streams"},
+}
 
 
 def command(words: list[str]) -> None:
@@ -54,10 +61,14 @@ def trials(wanted: int, seed: int) -> tuple[int, int, int]:
     rng, files, durations = random.Random(seed), made_up.write_all(Path.cwd()), {}
     stops = runs = identical = 0
     run(["recipes"])  # starts the server, which no duration should include
-    for number, recipe in enumerate(itertools.cycle(rng.sample(list(recipes()), len(recipes())))):
+    Path("plain.yaml").write_text("seed_everything: 0")
+    kinds = {recipe: ["--config", recipe, *flags(small(recipe, files) | PLAN)] for recipe in recipes()}
+    for name, settings in MODULES.items():
+        kinds[name] = ["--config", "plain.yaml", *flags(PLAIN | {"trainer.max_epochs": -1} | settings | PLAN)]
+    for number, recipe in enumerate(itertools.cycle(rng.sample(list(kinds), len(kinds)))):
         if stops >= wanted:
             break
-        fit, folder = ["fit", "--config", recipe, *flags(small(recipe, files) | PLAN), "--run_dir"], f"stopped/{number}"
+        fit, folder = ["fit", *kinds[recipe], "--run_dir"], f"stopped/{number}"
         if recipe not in durations:
             durations[recipe] = timed(partial(run, [*fit, f"whole/{recipe}"]))
         landed = 0

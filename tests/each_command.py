@@ -4,13 +4,21 @@ import json
 import os
 import sys
 
+import torch
 import torch.distributed as dist
 
 from project.cli import main
 
+from tests.plain import stock_fit
+
 if __name__ == "__main__":
     for fault, expected, words in json.loads(sys.argv[1]):
         os.environ["FAULT"] = fault or "0 -1"
-        assert main(words) == expected, words
+        if words == "stock":
+            torch.save(
+                stock_fit(num_nodes=2, strategy="ddp").lightning_module.state_dict(), f"stock{dist.get_rank()}.pt"
+            )
+        else:
+            assert main(words) == expected, words
         dist.barrier()
     dist.destroy_process_group()

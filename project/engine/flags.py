@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 import torch
-from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder, OnExceptionCheckpoint
+from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder, ModelPruning, OnExceptionCheckpoint
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
@@ -24,6 +24,7 @@ REFUSED_PARTS: dict[type, str] = {
     LearningRateFinder: TUNING,
     BatchSizeFinder: TUNING,
     OnExceptionCheckpoint: "a later run would silently start from its file; a run always has checkpoints/last.ckpt",
+    ModelPruning: "its checkpoints lack the masks, so the run could not resume; prune the trained model afterwards",
     CheckpointIO: "a run's checkpoints are written atomically and read as data, by a plugin of its own",
 }
 

@@ -31,6 +31,7 @@ from project.callbacks.signals import handle_signals, restore_signals
 from project.callbacks.steps import Plumbing, agree
 from project.engine.checkpoint_io import fitting_weights
 from project.engine.feeds import Feed, steady
+from project.engine.quiet import quieten
 from project.errors import InputError, Interrupted, RunError
 
 __all__: list[str] = []
@@ -98,6 +99,7 @@ class Trainer(lightning.Trainer):
         """Lightning calls `on_exception` in the parent of spawned ranks, and reports their errors as tracebacks."""
         if not isinstance(self.strategy.launcher, _MultiProcessingLauncher):
             return super()._fit_impl(*args, **kwargs)
+        quieten()
         handle_signals(Interrupted.raise_for)
         try:
             super()._fit_impl(*args, **kwargs)

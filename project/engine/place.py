@@ -10,7 +10,6 @@ import torch
 from lightning import Callback, LightningDataModule, LightningModule
 from lightning_utilities import apply_to_collection
 from torch import Tensor
-from torch.nn.utils import prune
 
 from project.engine.attributes import Attributes
 from project.engine.internals import Trainer
@@ -66,20 +65,6 @@ def keeps_no_state(callback: Callback) -> bool:
     return not ours and type(callback).state_dict is Callback.state_dict
 
 
-def pruning_of(module: LightningModule) -> dict[str, tuple[Tensor, Tensor]]:
-    """The whole weights and their masks. `ModelPruning` saves only their product."""
-    whole = {name.removesuffix("_orig"): p for name, p in module.named_parameters() if name.endswith("_orig")}
-    masks = dict(module.named_buffers())
-    return {name: (p.detach(), masks[f"{name}_mask"]) for name, p in whole.items() if f"{name}_mask" in masks}
-
-
-def prune_again(module: LightningModule, pruned: dict[str, tuple[Tensor, Tensor]]) -> None:
-    for name in pruned.keys() - pruning_of(module).keys():
-        (whole, mask), (layer, _, leaf) = pruned[name], name.rpartition(".")
-        module.get_parameter(name).detach().copy_(whole)
-        prune.custom_from_mask(module.get_submodule(layer), leaf, mask.to(module.device))
-
-
 class Memory:
     """Each rank's own state. The watch on attributes begins when this is made."""
 
@@ -103,6 +88,7 @@ class Memory:
             "metrics": dict(trainer.callback_metrics),
             "row": dict(row),
             "buffers": dict(module.named_buffers()) if trainer.global_rank else {},
+            "syncs_buffers": getattr(trainer.strategy.model, "require_forward_param_sync", None),  # DDP's next forward
             "gradients": {},
         }
         if not module.automatic_optimization:  # it may be accumulating by hand
@@ -112,7 +98,7 @@ class Memory:
             own, ranks = ranks[0], ranks * trainer.world_size
             torch.distributed.all_gather_object(ranks, own)
         frozen = [name for name, parameter in module.named_parameters() if not parameter.requires_grad]
-        return {"place": asdict(place), "ranks": ranks, "frozen": frozen, "pruned": pruning_of(module)}
+        return {"place": asdict(place), "ranks": ranks, "frozen": frozen}
 
     def own_part(self, trainer: Trainer, checkpoint: dict[str, Any]) -> dict[str, Any]:
         ranks = checkpoint.get("resume", {}).get("ranks", [])
@@ -128,7 +114,6 @@ class Memory:
     def go_to(self, trainer: Trainer, place: Place, checkpoint: dict[str, Any]) -> None:
         """Before the loaders are made, which may depend on the epoch and on attributes."""
         own, loop = self.own_part(trainer, checkpoint), trainer.fit_loop
-        prune_again(trainer.lightning_module, checkpoint.get("resume", {}).get("pruned", {}))
         self.attributes.restore(own.get("attributes", {}), trainer.strategy.root_device)
         loop.go_to(place.epoch, place.batches, place.in_all, place.windows, place.loaded_in)
         loop.epoch_loop.fetched_before = place.batches if place.fetched is None else place.fetched
@@ -166,6 +151,8 @@ class Memory:
                 parameter.grad = own["gradients"][name].to(device)
         for name, values in own.get("buffers", {}).items():
             module.get_buffer(name).copy_(values)
+        if own.get("syncs_buffers") is False and trainer.world_size > 1:
+            vars(trainer.strategy.model)["require_forward_param_sync"] = False
         states = own.get("feeds") or [feed.state_after(place.batches) for feed in loop.feeds]
         for feed, state in zip(loop.feeds, states, strict=True):
             feed.restore(state)

@@ -1,8 +1,6 @@
 """Lightning's Trainer, made from the `trainer` section, with the plumbing attached."""
 
-import logging
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -20,21 +18,10 @@ from project.engine.checkpoint_io import AtomicCheckpointIO
 from project.engine.cycle import Cycle
 from project.engine.flags import check_parts, check_strategy, listed, precision_for
 from project.engine.internals import Trainer
+from project.engine.quiet import quieten
 from project.errors import blamed_on
 
 __all__: list[str] = []
-
-# Lightning's advice that does not apply here.
-QUIET = (
-    "The number of training batches .* is smaller than the logging interval",  # an epoch's end is always logged
-    ".* available but not used",
-    ".* does not have many workers",  # it depends on the machine alone; `speed/` says what the data costs
-    "The `srun` command is available on your system but is not used",
-    "Checkpoint directory .* exists and is not empty",  # as on any resume
-    "Be aware that when using `ckpt_path`, callbacks used to create",  # leaving one out on resume is a choice
-    r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # raised inside Lightning by newer versions of torch
-)
-SPEAKING = ("profilers", "callbacks", "tuner")  # parts of Lightning that give their results through `logging`
 
 
 class Unfrozen(Plumbing):
@@ -55,13 +42,7 @@ def make_trainer(
     flags: dict[str, Any], config: dict[str, Any], folder: Path, resumed: bool, extra: tuple[Callback, ...] = ()
 ) -> tuple[Trainer, Cycle]:
     """`flags` is the instantiated `trainer` section, and `config` the whole config as the run will store it."""
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)  # tips and advertisements
-    for name in SPEAKING:
-        logging.getLogger(f"lightning.pytorch.{name}").setLevel(logging.INFO)
-    for message in QUIET:
-        warnings.filterwarnings("ignore", message)
-
+    quieten()
     own, plugins = listed(flags["callbacks"]), listed(flags["plugins"])
     check_parts(own + plugins)
     own_bar = any(isinstance(callback, ProgressBar) for callback in own)

@@ -19,12 +19,11 @@ from project.settings.compose import compose, recipes
 from project.traits import traits
 
 from tests.helpers import CLI, assert_same_run, checkpoint, flags, rows, run_process, serving, small
-from tests.plain import CALM, PLAIN, stock_fit
+from tests.plain import CALM, PLAIN
 
 pytestmark = pytest.mark.slow
 
 FAULTY = {"trainer.callbacks": ["tests.toy.Fault"]}
-SHARDED = {"trainer.use_distributed_sampler": False}
 HALVED = {"model.network.dropout": 0, "data.batch_size": 4, "trainer.devices": 2}
 
 
@@ -54,7 +53,7 @@ def on_two_nodes(commands):
             for n in (0, 1)
         ]
         try:
-            assert [node.wait(400) for node in nodes] == [0, 0], Path("log").read_text()[-3000:]
+            assert [node.wait(400) for node in nodes] == [0, 0], Path("log").read_text()[-9000:]
         finally:
             for node in nodes:
                 node.terminate()
@@ -134,17 +133,17 @@ def test_plain_lightning_on_two_nodes_is_stock_lightning_and_resumes_exactly():
     cases = {
         "shuffled": {"model": "tests.plain.Model", "model.scheduler": "plateau", "trainer.accumulate_grad_batches": 2},
         "by_hand": {"model": "tests.plain.ByHand"},
-        "stream": {"model": "tests.plain.Model", "data.kind": "stream"},
+        "stream": {"model": "tests.plain.Model", "data.kind": "stream", "data.batch_size": 4},
         "unfreezing": {"trainer.callbacks": ["tests.toy.Fault", unfreezing]},
     }
-    commands = [(None, 0, ["fit", "--config=empty.yaml", *flags(CALM | SHARDED), "--run_dir=calm"])]
+    commands = [(None, 0, ["fit", "--config=empty.yaml", *flags(CALM), "--run_dir=calm"]), (None, 0, "stock")]
     for name, settings in cases.items():
         fit = ["fit", "--config=empty.yaml", *flags(PLAIN | FAULTY | {"data.batch_size": 3} | settings)]
         commands += [
             (None, 0, [*fit, f"--run_dir={name}/whole"]),
-            (f"1 3 {signal.SIGTERM}", 143, [*fit, f"--run_dir={name}/stopped"]),
+            (f"1 4 {signal.SIGTERM}", 143, [*fit, f"--run_dir={name}/stopped"]),
             (
-                f"0 {10 if name in ('by_hand', 'stream') else 4 if name == 'shuffled' else 7} 2",
+                f"0 {5 if name == 'shuffled' else 10} {signal.SIGINT}",
                 130,
                 ["resume", f"{name}/stopped"],
             ),
@@ -154,8 +153,7 @@ def test_plain_lightning_on_two_nodes_is_stock_lightning_and_resumes_exactly():
     on_two_nodes(commands)
     for name in cases:
         assert_same_run(f"{name}/whole", f"{name}/stopped")
-    stock = stock_fit(devices=2, strategy="ddp_fork", use_distributed_sampler=False).lightning_module
-    torch.testing.assert_close(checkpoint("calm")["state_dict"], stock.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(checkpoint("calm")["state_dict"], torch.load("stock0.pt"), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("strategy", ["ddp_spawn", "ddp_notebook"])

@@ -33,7 +33,6 @@ TRAINING = {
     "EarlyStopping": {"monitor": "loss", "patience": 1, "min_delta": 9.0},
     "EMAWeightAveraging": {"decay": 0.9},
     "GradientAccumulationScheduler": {"scheduling": {0: 1, 1: 3}},
-    "ModelPruning": {"pruning_fn": "l1_unstructured", "amount": 0.2, "parameter_names": ["weight"]},
     "StochasticWeightAveraging": {"swa_lrs": 0.01, "swa_epoch_start": 2, "annealing_epochs": 2, "device": "cpu"},
     "WeightAveraging": {},
 }
@@ -46,7 +45,12 @@ WATCHING = {
     "RichProgressBar": ({}, "Epoch 2"),
     "TQDMProgressBar": ({}, "Epoch 2"),
 }
-REFUSED = {"BatchSizeFinder": {}, "LearningRateFinder": {}, "OnExceptionCheckpoint": {"dirpath": "."}}
+REFUSED = {
+    "BatchSizeFinder": {},
+    "LearningRateFinder": {},
+    "ModelPruning": {"pruning_fn": "l1_unstructured"},
+    "OnExceptionCheckpoint": {"dirpath": "."},
+}
 OWN_TEST = {"BasePredictionWriter", "LambdaCallback", "ModelCheckpoint", "SpikeDetection", "ThroughputMonitor", "Timer"}
 BASES = {"BaseFinetuning", "Callback", "Checkpoint", "ProgressBar"}
 
