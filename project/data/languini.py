@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from project.batch import IGNORE, DataInfo
 from project.data.limits import fits_memory
@@ -76,8 +75,9 @@ class LanguiniTape(Windows):
         batch_size: int = 32,
         seq_len: int = 512,
         max_batches: int | None = None,
+        stride: int | None = None,
     ) -> None:
-        super().__init__(batch_size, seq_len)
+        super().__init__(batch_size, seq_len, stride)
         self.path = existing(path, "the books_16384 folder")
         size = batch_size * (24 * seq_len + 200)  # three int64 copies of a window, and a row's list of books
         fits_memory(size, f"a batch of {batch_size:,} x {seq_len:,}", "lower data.batch_size or data.seq_len")
@@ -93,18 +93,18 @@ class LanguiniTape(Windows):
         if max_batches:
             self.longest = min(self.longest, max_batches * seq_len)
 
-    def take(self, step: int, rows: slice) -> tuple[Tensor, Tensor]:
-        first = step % len(self) * self.seq_len
+    def cut(self, step: int, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        first = self.offset(step)
         windows = np.full((rows.stop - rows.start, self.seq_len + 1), IGNORE, np.int64)
         for window, books, starts in zip(windows, self.books[rows], self.starts[rows], strict=True):
-            end = min(first + len(window), starts[-1])
+            end = min(first + len(window), starts[-1], self.longest + 1)
             position = first if end - first > 1 else end  # a lone last token has no target
             while position < end:
                 place = np.searchsorted(starts, position, side="right") - 1
                 tokens = self._read(books[place], position - starts[place], end - starts[place])
                 window[position - first :][: len(tokens)] = tokens
                 position += len(tokens)
-        return torch.from_numpy(windows[:, :-1].clip(min=0)), torch.from_numpy(windows[:, 1:].copy())
+        return windows[:, :-1].clip(min=0), windows[:, 1:].copy()
 
     def _read(self, book: int, start: int, stop: int) -> np.ndarray:
         """Part of a book, of which the end token counts as the last."""
@@ -169,4 +169,5 @@ class Languini(TokenData):
 
     def source(self, split: str, rows: int, device: torch.device) -> LanguiniTape:
         limit = self.val_batches if split == "val" else None
-        return LanguiniTape(str(self.path), self.splits[split], rows, self.seq_len, limit)
+        stride = None if split == "train" else self.eval_stride
+        return LanguiniTape(str(self.path), self.splits[split], rows, self.seq_len, limit, stride)

@@ -7,6 +7,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from project.batch import Batch
+from project.errors import InputError
 from project.tasks.training import Companion
 
 __all__ = ["Recurrent"]
@@ -55,6 +56,12 @@ class Carry:
 
 class Carrying(Companion):
     """Puts a task's `carry` into its checkpoints."""
+
+    def setup(self, trainer: Any, task: Any, stage: str) -> None:
+        if task.carries_state and getattr(trainer.datamodule, "eval_stride", None):
+            raise InputError(
+                "this network carries its state, so it has the whole context already; omit data.eval_stride"
+            )
 
     def on_save_checkpoint(self, trainer: Any, task: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint["carried_state"] = task.carry.gather()

@@ -89,3 +89,12 @@ def test_another_vocabulary_is_refused(content, message, files):
     Path("other").write_bytes(content)
     with pytest.raises(ValueError, match=message):
         Languini(files / "books_16384", vocabulary="other").load()
+
+
+@pytest.mark.parametrize("max_batches", [None, 2])
+def test_overlapping_windows_score_the_same_targets(max_batches, files):
+    def targets(stride):
+        tape = LanguiniTape(files / "books_16384", "test", 3, 8, max_batches, stride)
+        return [row[row != -100].tolist() for row in torch.cat([y for _, y in tape], dim=1)]
+
+    assert targets(3) == targets(None) == targets(1)

@@ -54,3 +54,16 @@ def test_workers_under_spawn_get_a_map_and_not_a_copy():
 def test_what_is_no_row_of_tokens_is_refused(tokens):
     with pytest.raises(ValueError, match="a tape needs"):
         Tape(tokens, 1, 1)
+
+
+def test_overlapping_windows_score_each_token_once_and_with_its_context():
+    rng = random.Random(0)
+    for _ in range(300):
+        length, rows, window = rng.randint(2, 200), rng.randint(1, 5), rng.randint(1, 20)
+        tape = Tape(np.arange(1, length + 1), rows, window, stride=(stride := rng.randint(1, window)))
+        whole = torch.cat([y for _, y in tape], dim=1)
+        assert whole[whole != -100].tolist() == list(range(2, length + 1))
+        for x, y in list(tape)[1:]:
+            assert (y[:, : window - stride] == -100).all()
+            for row, place in (y != -100).nonzero().tolist():
+                assert x[row, : place + 1].tolist() == list(range(y[row, place] - place - 1, y[row, place]))

@@ -1,6 +1,7 @@
 import copy
 import math
 from itertools import islice
+from pathlib import Path
 
 import pytest
 import torch
@@ -58,6 +59,24 @@ def test_evaluating_in_windows_equals_one_long_sequence(files):
         assert run.summary["final"][f"val/{name}loss"] == pytest.approx(loss, rel=1e-6)
         assert run.summary["final"][f"val/{name}bpb"] == pytest.approx(loss / math.log(2), rel=1e-6)
         assert run.summary["final"][f"val/{name}perplexity"] == pytest.approx(math.exp(loss), rel=1e-5)
+
+
+def test_a_stride_of_one_scores_each_token_after_a_whole_window(files, cli):
+    Path("short.txt").write_bytes((files / "corpus.txt").read_bytes()[:600])
+    overrides = small("text", files) | {"data.path": "short.txt", "data.eval_batch_size": 1, "data.eval_stride": 1}
+    run = project.fit("text", overrides)
+    model, tokens = run.load("last"), torch.tensor(project.build("text", overrides)[2].splits["val"].tolist())
+    logits = torch.cat([model(tokens[None, max(end - 8, 0) : end])[:, -1] for end in range(1, len(tokens))])
+    assert run.summary["final"]["val/loss"] == pytest.approx(F.cross_entropy(logits, tokens[1:]).item(), rel=1e-6)
+    assert cli("test", run.path, "--data.eval_stride", 4) != cli("test", run.path)
+
+
+def test_a_stride_is_refused_with_carried_state_or_beyond_a_window(files, refused):
+    run = project.fit("text_lstm", small("text_lstm", files))
+    assert "carries its state" in refused("test", run.path, "--data.eval_stride", 2)
+    corpus = "--data.path", files / "corpus.txt"
+    assert "carries its state" in refused("fit", "--config", "text_lstm", *corpus, "--data.eval_stride", 2)
+    assert "eval_stride" in refused("fit", "--config", "text", *corpus, "--data.eval_stride", 999)
 
 
 def test_random_windows_resume_but_are_refused_with_carried_state(files, refused):
