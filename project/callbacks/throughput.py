@@ -7,6 +7,7 @@ from typing import Any
 
 from lightning import LightningModule
 
+from project.callbacks.flops import Flops
 from project.callbacks.losses import RECENT, Losses
 from project.callbacks.steps import Plumbing
 from project.run.hardware import synchronize
@@ -19,7 +20,7 @@ class Throughput(Plumbing):
     """A stopwatch, which runs from `go` to each `count`."""
 
     def __init__(self, losses: Losses) -> None:
-        self.losses = losses
+        self.losses, self.flops = losses, Flops()
         self.seconds = 0.0  # of training and its data loading, over the whole run
         self.data_seconds = 0.0  # the data loading alone, in this process
         self.recent: deque[float] = deque(maxlen=RECENT)
@@ -60,11 +61,14 @@ class Throughput(Plumbing):
         self.recent.extend(self._durations if self.device.type == "cpu" else [seconds / steps] * steps)
         self._row, self._durations = self.totals(), []
         done = targets if self.unit == "tokens" else samples
-        return {
+        figures = {
             f"speed/{self.unit}_per_second": done / seconds,
             f"speed/{self.unit}_per_second_without_data": done / (seconds - waited),
             "speed/median_step_seconds": statistics.median(self.recent),
         }
+        if self.flops.per_sample:
+            figures["speed/flops_per_second"] = self.flops.per_sample * samples / seconds
+        return figures
 
     def state_dict(self) -> dict[str, Any]:
         return {"seconds": self.seconds}

@@ -3,6 +3,7 @@
 import multiprocessing
 import secrets
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from project.commands.arguments import Parser, as_path, import_lightning
@@ -15,11 +16,11 @@ from project.settings.compose import Settings, compose, flatten, merge, name_of,
 from project.tools import sweep as sweeps
 
 
-def measure(settings: Settings, steps: int, repeats: int) -> dict[str, Any]:
+def measure(settings: Settings, steps: int, repeats: int, trace: Path | None) -> dict[str, Any]:
     import_lightning()
     from project.tools import bench as measuring
 
-    return measuring.measure(settings, steps, repeats)
+    return measuring.measure(settings, steps, repeats, trace)
 
 
 def cell(spread: dict[str, float] | None, scale: float = 1) -> str:
@@ -37,6 +38,9 @@ def main(words: list[str]) -> None:
     parser.add_argument(
         "--output", type=as_path, metavar="FILE", help="default: bench.json in a new folder under runs/"
     )
+    parser.add_argument(
+        "--trace", action="store_true", help="profile one more lap for each row, into a file beside the output"
+    )
     args = parser.parse(words)
     at_least(1, repeats=args.repeats, steps=args.steps)
     base, variants = compose(args.config, args.overrides), sweeps.trials(dict(args.grid))
@@ -44,17 +48,22 @@ def main(words: list[str]) -> None:
     from project.settings import schema
 
     configs = [schema.resolve(merge(base, variant)) for variant in variants]
+    output = (args.output or new_path(f"{name_of(args.config)}-bench") / "bench.json").absolute()
+    traces = [output.parent / f"{output.stem}.trace{row}.json" if args.trace else None for row in range(len(configs))]
     results: list[dict[str, Any]] = []
-    for variant, settings in zip(variants, configs, strict=True):
+    for variant, settings, trace in zip(variants, configs, traces, strict=True):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            results.append({"settings": variant} | process.submit(measure, settings, args.steps, args.repeats).result())
+            measured = process.submit(measure, settings, args.steps, args.repeats, trace).result()
+        results.append({"settings": variant} | measured)
 
     unit, machine = results[0]["unit"], [result.pop("hardware") for result in results][0]
     header = [*variants[0], "step, ms", f"train, {unit}/s", f"inference, {unit}/s", "data", "peak memory"]
+    header += ["GFLOP/s", "of products"]
     rows = [
         [*map(str, result["settings"].values()), cell(result["step_seconds"], 1000)]
         + [cell(result["train_per_second"]), cell(result["inference_per_second"])]
         + [f"{result['data_share']:.1%}", f"{result['peak_memory_bytes'] / 2**20:,.0f} MiB"]
+        + [f"{result['flops_per_second']['median'] / 1e9:,.1f}", f"{result['product_share']:.0%}"]
         for result in results
     ]
     print(
@@ -62,7 +71,6 @@ def main(words: list[str]) -> None:
     )
     print_table(header, rows)
 
-    output = (args.output or new_path(f"{name_of(args.config)}-bench") / "bench.json").absolute()
     about = {"config": nest(configs[0]), "hardware": machine, "repeats": args.repeats, "steps": args.steps}
     write_json(output, about | {"results": results})
     tracker = Tracker(Wandb(**about["config"]["wandb"]), output.parent, secrets.token_hex(6), about)
@@ -70,5 +78,7 @@ def main(words: list[str]) -> None:
         tracker.log({"step": number} | {f"bench/{key}": value for key, value in flatten(result).items()})
     tracker.log({}, {"bench/table": [header, *rows]})
     print(f"\nwrote  {output}")
+    for trace in filter(None, traces):
+        print(f"trace  {trace}")
     if where := tracker.finish():
         print(f"W&B    {where}")

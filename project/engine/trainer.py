@@ -55,7 +55,7 @@ def make_trainer(
     progress, saves = (flags[name] is not False for name in ("enable_progress_bar", "enable_checkpointing"))
     cycle = Cycle(record, config, progress and not own_bar, saves)
     # Apart from the cycle, which calls them in its own order, these are callbacks only for their hooks and state.
-    callbacks = [cycle, cycle.gradients, steps, losses, throughput, record, *own, *extra]
+    callbacks = [throughput.flops, cycle, cycle.gradients, steps, losses, throughput, record, *own, *extra]
     callbacks += [Evaluating()] if progress else []
     callbacks += [Compile(config["compile"])] if config["compile"] else []
     plumbing = dict(

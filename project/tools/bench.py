@@ -6,6 +6,7 @@ import resource
 import statistics
 import sys
 import tempfile
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -17,6 +18,7 @@ from project.callbacks.throughput import Throughput
 from project.engine.experiment import Experiment, for_training
 from project.errors import InputError
 from project.run import hardware
+from project.run.files import atomic
 from project.settings.compose import Settings
 from project.traits import traits
 
@@ -24,18 +26,28 @@ __all__: list[str] = []
 
 
 class Laps(Plumbing):
-    """Notes the clock's totals every `steps` steps."""
+    """Notes the clock's totals every `steps` steps. With a `trace`, one more lap follows, under torch's profiler."""
 
-    def __init__(self, steps: int, laps: int) -> None:
-        self.steps, self.laps = steps, laps
+    def __init__(self, steps: int, laps: int, trace: Path | None = None) -> None:
+        self.steps, self.laps, self.trace = steps, laps, trace
         self.done = 0
         self.totals: list[tuple[float, ...]] = []
 
     def on_step_end(self, trainer: Any, task: Any) -> None:
         self.done += 1  # not `global_step`, which counts each optimizer
-        if self.done % self.steps == 0:
+        lap, within = divmod(self.done, self.steps)
+        if within:
+            return
+        if lap <= self.laps:
             self.totals.append(find(trainer, Throughput).totals())
-            trainer.should_stop = len(self.totals) == self.laps
+        if self.trace and lap == self.laps:
+            self.profiler = torch.profiler.profile(record_shapes=True, acc_events=True)
+            self.profiler.start()
+        elif self.trace and lap > self.laps:
+            self.profiler.stop()
+            with atomic(self.trace) as partial:
+                self.profiler.export_chrome_trace(str(partial))
+        trainer.should_stop = lap == self.laps + bool(self.trace)
 
     def on_train_batch_start(self, trainer: Trainer, task: Any, batch: Any, batch_idx: int) -> None:
         self.batch = getattr(self, "batch", batch)  # the first, for inference
@@ -63,6 +75,26 @@ def inference_speeds(experiment: Experiment, batch: Any, repeats: int) -> list[f
     return speeds[3:]
 
 
+def product_rate(trainer: Trainer) -> float:
+    """The most operations a second that the device reaches on square matrix products, in the run's precision."""
+    device, rates = trainer.strategy.root_device, []
+    for size in (256, 512, 1024, 2048, 4096, 8192):
+        with trainer.precision_plugin.forward_context():
+            matrix = torch.randn(size, size, device=device)
+            matrix = matrix.to((matrix[:1] @ matrix).dtype)  # or autocast would convert it for each product
+        product, seconds = torch.empty_like(matrix), []
+        for _ in range(5):
+            hardware.synchronize(device)
+            began = perf_counter()
+            torch.mm(matrix, matrix, out=product)
+            hardware.synchronize(device)
+            seconds.append(perf_counter() - began)
+        rates.append(2 * size**3 / min(seconds))
+        if min(seconds) > 0.004:  # long enough that starting a product costs nothing beside it
+            break
+    return max(rates)
+
+
 def peak_memory(device: torch.device) -> int:
     """In bytes: what CUDA allocated, or else the most that this process held."""
     if device.type == "cuda":
@@ -70,9 +102,9 @@ def peak_memory(device: torch.device) -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def measure(settings: Settings, steps: int, repeats: int) -> dict[str, Any]:
+def measure(settings: Settings, steps: int, repeats: int, trace: Path | None = None) -> dict[str, Any]:
     """Train for one lap of warm-up and `repeats` timed laps, of `steps` steps each. Call it in a fresh process."""
-    laps = Laps(steps, repeats + 1)
+    laps = Laps(steps, repeats + 1, trace)
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         plan = {
             "max_steps": 100 * steps * (repeats + 1),  # the laps end it
@@ -94,6 +126,9 @@ def measure(settings: Settings, steps: int, repeats: int) -> dict[str, Any]:
         speeds = inference_speeds(experiment, laps.batch, repeats)
     except (NotImplementedError, TypeError, RuntimeError, AttributeError):
         speeds = []  # the module has no `forward`, or one that takes something other than a batch's first part
+    memory = peak_memory(experiment.trainer.strategy.root_device)  # before the large products
+    flops = (experiment.cycle.throughput.flops.per_sample or 0) * samples / seconds
+    rate = product_rate(experiment.trainer)
     return {
         "unit": traits(experiment.task).unit,
         "device": experiment.trainer.strategy.root_device.type,
@@ -102,7 +137,10 @@ def measure(settings: Settings, steps: int, repeats: int) -> dict[str, Any]:
         "train_per_second": spread((done / seconds).tolist()),
         "train_per_second_without_data": spread((done / (seconds - waited)).tolist()),
         "inference_per_second": spread(speeds) if speeds else None,
+        "flops_per_second": spread(flops.tolist()),
+        "product_flops_per_second": rate,
+        "product_share": statistics.median(flops.tolist()) / rate,
         "data_share": float(waited.sum() / seconds.sum()),
-        "peak_memory_bytes": peak_memory(experiment.trainer.strategy.root_device),
+        "peak_memory_bytes": memory,
         "hardware": hardware.describe(),
     }
