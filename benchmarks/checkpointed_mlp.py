@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +14,7 @@ from project.networks.checkpointed_mlp import CheckpointedMLP
 from benchmarks.timing import against_fit, faster, within
 
 
-def plain_loop() -> Callable[[], object]:
+def plain_loop(bf16: bool = False) -> Callable[[], object]:
     """Four persistent workers, default AdamW, four micro-batches, and each one's loss read."""
     samples = TensorDataset(torch.randn(4096, 512), torch.randint(10, (4096,)))
     warnings.filterwarnings("ignore", "This DataLoader will create")
@@ -26,7 +27,8 @@ def plain_loop() -> Callable[[], object]:
         total = 0.0
         for _ in range(4):
             x, y = next(batches)
-            loss = F.cross_entropy(network(x), y) / 4
+            with torch.autocast("cpu", torch.bfloat16) if bf16 else nullcontext():
+                loss = F.cross_entropy(network(x), y) / 4
             loss.backward()
             total += loss.item()
         optimizer.step()
@@ -47,6 +49,6 @@ def activation_bytes(checkpointing: bool) -> float:
 
 def rows() -> Iterator[str]:
     times = against_fit("checkpointed_mlp", {"plain": plain_loop()}, steps=4, turns=19)
-    yield faster("`checkpointed_mlp` update, against a plain loop", times["plain"], times["ours"], "ms", 1.05)
+    yield faster("`checkpointed_mlp` update, against a plain loop", times["plain"], times["ours"], "ms", 1.1)
     sizes = [activation_bytes(False)], [activation_bytes(True)]
     yield within("activation memory, against no checkpointing", *sizes, "MiB", 0.4)

@@ -1,6 +1,7 @@
 """A step of "deep_mlp", data included, against a plain loop, and against its matrix products alone."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -14,9 +15,11 @@ from benchmarks.timing import against_fit, faster, within
 ROWS = 1024
 
 
-def plain_loop(device: str = "cpu", compiled: bool = False) -> Callable[[], object]:
+def plain_loop(
+    device: str = "cpu", compiled: bool = False, bf16: bool = False, samples: int = 1_000_000
+) -> Callable[[], object]:
     """A shuffling DataLoader over tensors on the device, default Adam, and the loss read at every step."""
-    x = torch.empty(1_000_000, 100, device=device).uniform_(-10, 10)
+    x = torch.empty(samples, 100, device=device).uniform_(-10, 10)
     loader = DataLoader(TensorDataset(x, x.cos()), ROWS, shuffle=True)
     batches = (batch for _ in range(100) for batch in loader)
     network = DeepMLP(100, 100).to(device)
@@ -27,7 +30,8 @@ def plain_loop(device: str = "cpu", compiled: bool = False) -> Callable[[], obje
     def step() -> float:
         inputs, targets = next(batches)
         optimizer.zero_grad()
-        loss = F.mse_loss(network(inputs), targets)
+        with torch.autocast(device, torch.bfloat16) if bf16 else nullcontext():
+            loss = F.mse_loss(network(inputs), targets)
         loss.backward()
         optimizer.step()
         return loss.item()
@@ -49,4 +53,4 @@ def products() -> Callable[[], object]:
 def rows() -> Iterator[str]:
     times = against_fit("deep_mlp", {"plain": plain_loop(), "products": products()}, steps=25, turns=24)
     yield faster("`deep_mlp` step, against a plain loop", times["plain"], times["ours"], "ms", 1.1)
-    yield within("`deep_mlp` step, against its matrix products", times["products"], times["ours"], "ms", 1.2)
+    yield within("`deep_mlp` step, against its matrix products", times["products"], times["ours"], "ms", 1.15)

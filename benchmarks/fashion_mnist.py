@@ -10,7 +10,7 @@ import project
 from project.cli import main
 from project.optim import parameter_groups
 
-from benchmarks.timing import against_fit, row, spread, within
+from benchmarks.timing import ON_CPU, against_fit, row, spread, within
 
 
 def bare_loop() -> Callable[[], object]:
@@ -31,7 +31,7 @@ def bare_loop() -> Callable[[], object]:
 def rows() -> Iterator[str]:
     times = against_fit("fashion_mnist", {"bare": bare_loop()}, steps=10, turns=30)
     yield within("`fashion_mnist` step, against a bare loop", times["bare"], times["ours"], "ms", 1.1)
-    runs = [project.fit("fashion_mnist", {"seed_everything": seed, "trainer.accelerator": "cpu"}) for seed in range(3)]
+    runs = [project.fit("fashion_mnist", ON_CPU | {"seed_everything": seed}) for seed in range(3)]
     for run in runs:
         main(["test", str(run.path)])
     accuracies = [run.summary["metrics"]["test/accuracy"] for run in runs]

@@ -7,14 +7,14 @@ from time import perf_counter
 import project
 from project.data.text import TinyShakespeare
 
-from benchmarks.timing import faster, python, row, spread, within
+from benchmarks.timing import ON_CPU, faster, python, row, spread, within
 
 
 def once(side: str, seed: int) -> dict[str, float]:
     path, began = TinyShakespeare().locate(), perf_counter()
     if side == "nanogpt":
         return json.loads(python("-m", "benchmarks.nanogpt", path, seed)) | {"seconds": perf_counter() - began}
-    options = [f"--seed_everything={seed}", f"--run_dir={side}-{seed}", "--trainer.accelerator=cpu"]
+    options = [f"--seed_everything={seed}", f"--run_dir={side}-{seed}", *(f"--{key}={ON_CPU[key]}" for key in ON_CPU)]
     python("-m", "project.cli", "fit", "--config", side, *options)
     seconds, summary = perf_counter() - began, project.Run(f"{side}-{seed}").summary
     return {"seconds": seconds, "train_seconds": summary["train_seconds"], "loss": summary["final"]["val/loss"]}

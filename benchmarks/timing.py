@@ -1,31 +1,22 @@
 """Timing two sides in turns, so that a machine's changing speed falls on both."""
 
-import contextlib
-import io
-import os
 import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
-from importlib import import_module
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from project.callbacks.steps import StepCallback
 from project.engine.experiment import for_training
 from project.run.hardware import synchronize
-from project.settings.compose import compose
+from project.settings.compose import Settings, compose
 
 Times = dict[str, list[float]]
 UNITS = {"s": 1, "ms": 1e3, "µs": 1e6, "MiB": 2**-20, "": 1}
-
-
-def measure(name: str, folder: str) -> list[str]:
-    """The rows of one benchmark, with `folder` as its working directory."""
-    module = import_module(f"benchmarks.{name}")
-    os.chdir(folder)
-    with contextlib.redirect_stdout(io.StringIO()):
-        return list(module.rows())
+BASELINES = Path(__file__).with_name("baselines")  # recipes as they were before they were made faster
+ON_CPU = {"trainer.accelerator": "cpu", "trainer.precision": "32-true"}  # as the baselines are
 
 
 def spread(values: list[float], unit: str = "") -> str:
@@ -97,10 +88,12 @@ class Turns(StepCallback):
         self.mark = perf_counter()
 
 
-def against_fit(configs: Any, baselines: Mapping[str, Callable[[], object]], steps: int, turns: int) -> Times:
+def against_fit(
+    configs: Any, baselines: Mapping[str, Callable[[], object]], steps: int, turns: int, flags: Settings = ON_CPU
+) -> Times:
     """Seconds a step of a real fit, with its logging, and of each baseline. The first turn is warm-up."""
     total = steps * (turns + 1) + 1
     plan = {"trainer.max_steps": total, "trainer.max_epochs": -1, "validate_every": total}
     pauses = Turns(baselines, steps)
-    for_training(compose(configs, plan, {"trainer.accelerator": "cpu"}), callbacks=(pauses,)).fit()
+    for_training(compose(configs, flags, plan), callbacks=(pauses,)).fit()
     return {name: times[1:] for name, times in pauses.times.items()}

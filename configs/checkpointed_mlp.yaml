@@ -25,5 +25,6 @@ data:
     batch_size: 64
     drop_last: true
 trainer:
+  precision: auto  # bf16 where the hardware has it; the figures above are in fp32
   max_epochs: 5
   accumulate_grad_batches: 4

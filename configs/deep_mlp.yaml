@@ -21,6 +21,7 @@ data:
     batch_size: 1024
     on_device: true
 trainer:
+  precision: auto  # bf16 where the hardware has it; the figures above are in fp32
   max_epochs: 10
 compile: false
 matmul_precision: highest

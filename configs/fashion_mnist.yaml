@@ -34,5 +34,6 @@ data:
     flip: true
     val_fraction: 0.05
 trainer:
+  precision: auto  # bf16 where the hardware has it; the figures above are in fp32
   max_steps: 2500
 validate_every: 500

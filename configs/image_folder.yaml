@@ -36,5 +36,6 @@ data:
     padding: 4
     flip: true
 trainer:
+  precision: auto  # bf16 where the hardware has it; the figures above are in fp32
   max_steps: 400
 validate_every: 200  # a few dozen held-out images are too noisy to pick among more

@@ -30,5 +30,6 @@ data:
     seq_len: 64
     eval_batch_size: 32
 trainer:
+  precision: auto  # bf16 where the hardware has it; the figures above are in fp32
   max_steps: 1500
 validate_every: 500

@@ -29,5 +29,6 @@ data:
     seq_len: 32
     eval_batch_size: 32
 trainer:
+  precision: auto  # bf16 where the hardware has it; the figures above are in fp32
   max_steps: 750
 validate_every: 250

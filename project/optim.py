@@ -112,10 +112,10 @@ class EMA:
             torch._foreach_copy_(list(averaged.buffers()), buffers)
 
 
-def orthogonalise(matrix: Tensor, iterations: int) -> Tensor:
+def orthogonalise(matrix: Tensor, iterations: int, bf16: bool = False) -> Tensor:
     """Push every singular value towards 1, with the quintic Newton-Schulz iteration of Jordan et al. (2024)."""
     tall = matrix.size(0) > matrix.size(1)
-    x = matrix.to(torch.bfloat16 if matrix.is_cuda else torch.float32)
+    x = matrix.to(torch.bfloat16 if bf16 or matrix.is_cuda else torch.float32)
     x = (x.T if tall else x) / (x.norm() + 1e-7)
     for _ in range(iterations):
         gram = x @ x.T
@@ -137,6 +137,8 @@ class Muon(torch.optim.Optimizer):
         adam_lr: The learning rate of everything else.
         iterations: Newton-Schulz iterations an update.
     """
+
+    bf16 = False  # the iterations, also off CUDA. A task sets it in a bf16 run on a CPU that has the instructions
 
     def __init__(
         self,
@@ -178,7 +180,8 @@ class Muon(torch.optim.Optimizer):
             nesterov = p.grad.lerp(state["momentum"], group["momentum"]).flatten(1)
             gain = max(1, nesterov.size(0) / nesterov.size(1)) ** 0.5
             p.mul_(1 - group["lr"] * group["weight_decay"])
-            p.add_(orthogonalise(nesterov, group["iterations"]).reshape(p.shape), alpha=-group["lr"] * gain)
+            update = orthogonalise(nesterov, group["iterations"], self.bf16)
+            p.add_(update.reshape(p.shape), alpha=-group["lr"] * gain)
 
     def _adamw(self, params: list[Any], group: dict[str, Any]) -> None:
         for p in params:

@@ -27,7 +27,8 @@ CLI = [sys.executable, "-m", "project.cli"]
 
 def small(recipe, files, **overrides):
     """The overrides that make a recipe small, from tests/recipes/."""
-    settings = compose(Path(__file__).parent / "recipes" / f"{recipe}.yaml") | {"trainer.accelerator": "cpu"}
+    settings = compose(Path(__file__).parent / "recipes" / f"{recipe}.yaml")
+    settings |= {"trainer.accelerator": "cpu", "trainer.precision": "32-true"}  # `auto` would depend on the CPU
     if "data.path" in settings:
         settings["data.path"] = str(files / Path(settings["data.path"]).name)
     if "model.network.pretrained" in settings:

@@ -108,7 +108,8 @@ def say_what_changed(run: runs.RunFolder, experiment: Experiment) -> None:
         notice(f"the run last started at commit {before[:7]}, and this is {now[:7]}")
     device = trainer.strategy.root_device.type
     if trainer.precision == "bf16-mixed" != fastest_precision(device):
-        notice(f"the run is in bf16, at which this {device} is slow; --trainer.precision {fastest_precision(device)}")
+        other = f"--trainer.precision {fastest_precision(device)}"
+        notice(f"the run goes on in bf16, at which this {device} is slow; to change that, add {other}")
 
 
 def train(experiment: Experiment, settings: Settings, options: dict[str, Any]) -> Path:

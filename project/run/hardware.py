@@ -12,6 +12,8 @@ from typing import Any
 import psutil
 import torch
 
+from project.precision import cpu_has_bf16
+
 __all__: list[str] = []
 
 
@@ -61,13 +63,12 @@ def describe() -> dict[str, Any]:
 
 
 def fastest_precision(device_type: str) -> str:
-    """The fastest precision that the hardware has instructions for. Emulated bf16 is several times slower than fp32."""
+    """The fastest precision that the hardware has instructions for."""
     if device_type == "cuda":
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
     if device_type == "mps":
         return "bf16-mixed"
-    capabilities = torch.cpu.get_capabilities()
-    return "bf16-mixed" if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else "32-true"
+    return "bf16-mixed" if cpu_has_bf16() else "32-true"
 
 
 def synchronize(device: torch.device) -> None:

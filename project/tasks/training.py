@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from project.batch import Batch
+from project.optim import Muon
+from project.precision import cpu_has_bf16
 from project.tasks.optimizers import Scheduler, adopt
 
 __all__: list[str] = []
@@ -79,6 +81,8 @@ class Updates(Companion):
         self.step, self.scale = trainer.global_step, self.scaler.get_scale() if self.scaler else 0
         self.optimizer = next((each for each in trainer.optimizers if "members" in each.param_groups[0]), None)
         self.note_left_out(task)
+        if isinstance(self.optimizer, Muon):
+            self.optimizer.bf16 = trainer.precision.startswith("bf16") and task.device.type == "cpu" and cpu_has_bf16()
         if task.averaged is not None and any(p.dtype.itemsize < 4 for p in task.averaged.parameters()):
             self.precise = copy.deepcopy(task.averaged).float()  # a small step would be rounded away
             self.precise.load_state_dict(self.stored or self.precise.state_dict())

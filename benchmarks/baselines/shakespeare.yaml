@@ -1,0 +1,33 @@
+# A baseline: the recipe "shakespeare" of the first release.
+model:
+  class_path: project.tasks.language_model.LanguageModel
+  init_args:
+    network:
+      class_path: project.networks.lstm.LSTM
+      init_args:
+        width: 256
+        embedding: 64
+    optimizer:
+      class_path: project.optim.Muon
+      init_args:
+        lr: 0.025
+        adam_lr: 0.01
+        momentum: 0.93
+        weight_decay: 0.05
+        iterations: 4
+    schedule:
+      class_path: project.optim.Schedule
+      init_args:
+        shape: linear
+        warmup: 0.02
+        hold: 0.25
+data:
+  class_path: project.data.text.TinyShakespeare
+  init_args:
+    split: [0.9, 0.1, 0.0]
+    batch_size: 32
+    seq_len: 64
+    eval_batch_size: 32
+trainer:
+  max_steps: 1500
+validate_every: 500
