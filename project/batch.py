@@ -33,6 +33,7 @@ class DataInfo:
     preprocessing: dict[str, Any] = field(default_factory=dict)  # anything else that new inputs must go through
     class_counts: list[int] | None = None  # training samples of each class, where known
     architecture: dict[str, Any] = field(default_factory=dict)  # what a published network needs to be built again
+    patch_covariance: list[list[float]] | None = None  # of the normalised images' 2 x 2 patches, where asked for
 
 
 @dataclass

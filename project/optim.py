@@ -136,6 +136,8 @@ class Muon(torch.optim.Optimizer):
         lr: The learning rate of the hidden matrices.
         adam_lr: The learning rate of everything else.
         iterations: Newton-Schulz iterations an update.
+        normalise: Before each update, scale a hidden matrix so that its rows have a mean square norm of 1. It takes
+            the place of weight decay where a normalisation layer follows each matrix.
     """
 
     bf16 = False  # the iterations, also off CUDA. A task sets it in a bf16 run on a CPU that has the instructions
@@ -149,10 +151,11 @@ class Muon(torch.optim.Optimizer):
         betas: tuple[float, float] = (0.9, 0.99),
         weight_decay: float = 0.0,
         iterations: int = 5,
+        normalise: bool = False,
     ) -> None:
         if min(lr, adam_lr, weight_decay) < 0 or not all(0 <= beta < 1 for beta in (momentum, *betas)):
             raise ValueError("Muon needs lr, adam_lr and weight_decay of at least 0, and momentum and betas in [0, 1)")
-        self.adam_lr = adam_lr
+        self.adam_lr, self.normalise = adam_lr, normalise
         super().__init__(
             params, dict(lr=lr, momentum=momentum, betas=betas, weight_decay=weight_decay, iterations=iterations)
         )
@@ -179,7 +182,7 @@ class Muon(torch.optim.Optimizer):
             state["momentum"].lerp_(p.grad, 1 - group["momentum"])
             nesterov = p.grad.lerp(state["momentum"], group["momentum"]).flatten(1)
             gain = max(1, nesterov.size(0) / nesterov.size(1)) ** 0.5
-            p.mul_(1 - group["lr"] * group["weight_decay"])
+            p.mul_(len(p) ** 0.5 / (p.norm() + 1e-7) if self.normalise else 1 - group["lr"] * group["weight_decay"])
             update = orthogonalise(nesterov, group["iterations"], self.bf16)
             p.add_(update.reshape(p.shape), alpha=-group["lr"] * gain)
 

@@ -61,3 +61,11 @@ def test_muon_equals_torchs_muon_and_adamw():
     torch.testing.assert_close(ours[2].state_dict(), theirs[2].state_dict())
     for i in (0, 1):  # torch's works in bf16
         assert (ours[i].weight - theirs[i].weight).norm() < 0.05 * (theirs[i].weight - before[i].weight).norm()
+
+
+def test_with_normalise_the_scale_of_a_hidden_matrix_is_forgotten():
+    weights = [nn.Parameter(scale * torch.eye(4, 6)) for scale in (1.0, 50.0)]
+    weights[0].grad = weights[1].grad = torch.randn(4, 6)
+    Muon([{"name": "hidden", "params": weights[:1]}]).step()
+    Muon([{"name": "hidden", "params": weights[1:]}], normalise=True).step()
+    torch.testing.assert_close(*weights)

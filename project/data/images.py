@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable, Container, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -46,28 +46,39 @@ def channel_statistics(images: Arrays) -> dict[str, list[float]]:
     return {"mean": mean.tolist(), "std": (shares @ levels**2 - mean**2).clamp(min=1e-6).sqrt().tolist()}
 
 
+def patch_covariance(images: Arrays, mean: list[float], std: list[float]) -> list[list[float]]:
+    """Of 2 x 2 patches, each as (channel, row, column), in about a million pixels of evenly spread images."""
+    every = math.ceil(len(images) * math.prod(images.x.shape[2:]) / 2**20)
+    pixels = images.gather(torch.arange(0, len(images), every))[0].double() / 255
+    normalised = (pixels - torch.tensor(mean).view(-1, 1, 1)) / torch.tensor(std).view(-1, 1, 1)
+    patches = F.unfold(normalised, 2)  # (images, values, places)
+    return ((patches @ patches.mT).mean(dim=0) / patches.size(2)).tolist()
+
+
 class ImageData(SampleData):
     """Subclasses read the files; the task normalises the batch.
 
     Args:
         padding: Training images are shifted by up to this many pixels.
-        flip: Training images are mirrored half of the time.
+        flip: Training images are mirrored half of the time; with `alternate`, each in every second epoch.
         val_fraction: The share of each class that is held out, where the data has no validation split.
         split_seed: Picks that share. It is apart from the run's seed, so that runs can be compared.
+        measure_patches: Also measure the covariance of 2 x 2 patches, for a network that whitens them.
     """
 
     def __init__(
         self,
         path: str | None = None,
         padding: int = 0,
-        flip: bool = False,
+        flip: bool | Literal["alternate"] = False,
         val_fraction: float = 0.1,
         split_seed: int = 0,
+        measure_patches: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         at_least(0, padding=padding, split_seed=split_seed)
-        self.path, self.padding, self.flip = path, padding, flip
+        self.path, self.padding, self.flip, self.measure_patches = path, padding, flip, measure_patches
         self.split_seed, self.held_out = split_seed, {"val": val_fraction}
 
     def fingerprint(self, key: str, labels: dict[str, Any], classes: list[str]) -> str:
@@ -119,13 +130,18 @@ class ImageData(SampleData):
             folder = cached(self.home, f"statistics-{info.fingerprint}", measure)
             statistics = json.loads((folder / "statistics.json").read_text())
             info.mean, info.std = statistics["mean"], statistics["std"]
+        if self.measure_patches and min(shape[1:]) > 1:
+            info.patch_covariance = patch_covariance(splits["train"], info.mean, info.std)
         return info, splits
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         if self.trainer and self.trainer.training and (self.padding or self.flip):
             # Drawn for the global batch and then cut, so that a sample's fate does not depend on the devices.
             rng = np.random.default_rng([self.seed, self.trainer.global_step, 1])
-            limits = [[2 * self.padding + 1], [2 * self.padding + 1], [1 + self.flip]]
+            limits = [[2 * self.padding + 1], [2 * self.padding + 1], [1 + bool(self.flip)]]
             draws = torch.from_numpy(rng.integers(limits, size=(3, batch.size))[:, batch.rows])
-            batch.x = crop_and_flip(batch.x, self.padding, draws.to(batch.x.device, non_blocking=batch.x.is_cuda))
+            draws = draws.to(batch.x.device, non_blocking=batch.x.is_cuda)
+            if self.flip == "alternate":  # the sum of its pixels is a coin that an image always throws alike
+                draws[2] = (batch.x.sum(dim=(1, 2, 3)) + self.trainer.current_epoch) % 2
+            batch.x = crop_and_flip(batch.x, self.padding, draws)
         return batch
