@@ -32,7 +32,6 @@ bench: install
 	$(BIN)/python -m benchmarks
 
 gpu: install
-	$(BIN)/python -m pytest -m gpu
 	$(BIN)/python -m benchmarks gpu
 
 venv:

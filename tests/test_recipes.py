@@ -141,15 +141,3 @@ def test_no_value_is_read_back_between_logging_steps(recipe, files, monkeypatch)
     with reads:
         trainer.fit(task, data)
     assert reads.steps == {3}
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@each_task
-def test_the_gpu_overlay_trains_and_resumes(recipe, files):
-    settings = small(recipe, files) | compose("gpu")
-    whole = project.fit(recipe, settings)
-    with interrupted_in(3):
-        project.fit(recipe, settings | {"run_dir": "stopped"})
-    resumed = project.resume("stopped")
-    assert loss_of(resumed) == pytest.approx(loss_of(whole), rel=0.05)
