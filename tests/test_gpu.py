@@ -14,7 +14,7 @@ on_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), rea
 
 
 @pytest.mark.parametrize(
-    ("recipe", "device"), [(TASKS[0], "cpu"), *(pytest.param(recipe, "cuda", marks=on_gpu) for recipe in TASKS)]
+    ("recipe", "device"), [(TASKS[-1], "cpu"), *(pytest.param(recipe, "cuda", marks=on_gpu) for recipe in TASKS)]
 )
 def test_the_gpu_overlay_trains_and_resumes(recipe, device, files):
     settings = small(recipe, files) | compose("gpu") | {"trainer.accelerator": device}

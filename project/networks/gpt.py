@@ -11,6 +11,7 @@ from project.errors import InputError, at_least
 
 __all__ = ["GPT"]
 
+PRIME = 2**31 - 1  # its square fits into int64
 Past = dict[str, Tensor]  # what one part has seen of the earlier positions, which are in dimension 1
 
 
@@ -95,7 +96,7 @@ class GPT(nn.Module):
     def embed(self, tokens: Tensor) -> Tensor:
         x, hashes = self.embedding(tokens), tokens
         for table in self.ngrams:  # a hash of n tokens is made from that of the n - 1 before, and the latest
-            hashes = (F.pad(hashes + 1, (1, -1)) * 1_000_003 + tokens) % (2**31 - 1)
+            hashes = ((F.pad(hashes + 1, (1, -1)) * 1_000_003 + tokens) % PRIME).square() % PRIME
             x = x + table(hashes % table.num_embeddings)
         return x
 
