@@ -58,12 +58,24 @@ class Run(RunFolder):
 
         return load(self, checkpoint, raw, _objects(network, model=model))
 
-    def predict(self, source: "DataFrame | Source | None" = None, checkpoint: str = "best") -> "DataFrame":
-        """The rows of `predict --output x.csv`, for a frame (whose index they keep), a path, or the held-out data."""
+    def predict(
+        self,
+        source: "DataFrame | Source | None" = None,
+        checkpoint: str = "best",
+        *,
+        network: "Module | None" = None,
+        model: "LightningModule | None" = None,
+        datamodule: "LightningDataModule | None" = None,
+    ) -> "DataFrame":
+        """The rows of `predict --output x.csv`, for a frame (whose index they keep), a path, or the held-out data.
+
+        Objects that `fit` was given are needed again.
+        """
         from project.engine.evaluation import Weights
         from project.tools.predict import predict_frame
 
-        return predict_frame(Weights.of_run(self.path, checkpoint, {}), source)
+        objects = _objects(network, model=model, datamodule=datamodule)
+        return predict_frame(Weights.of_run(self.path, checkpoint, {}), source, objects)
 
 
 def _objects(

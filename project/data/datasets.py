@@ -1,13 +1,14 @@
 """Any torch `Dataset`. It is read sample by sample, so this is the one source that gains from `num_workers`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from lightning_utilities import apply_to_collection
 from torch import Tensor
-from torch.utils.data import Dataset, IterableDataset, default_collate
+from torch.utils.data import Dataset, IterableDataset, Subset, default_collate
 
 from project.batch import IGNORE, DataInfo, reseed
 from project.data.samples import SampleData, usual_type
@@ -77,13 +78,25 @@ def are_labels(x: Any, y: Any) -> bool:
     )
 
 
-def count_labels(table: Collated) -> int:
-    largest = 0
-    with progress("counting the classes; `classes` would say", len(table), "samples", quiet=True) as bar:
+def all_targets(table: Collated, purpose: str) -> Iterator[Any]:
+    with progress(purpose, len(table), "samples", quiet=True) as bar:
         for indices in torch.arange(len(table)).split(256):
-            largest = max(largest, int(targets_of(*table.gather(indices, (0, 0, 0))).max()))
+            yield targets_of(*table.gather(indices, (0, 0, 0)))
             bar.update(len(indices))
-    return largest + 1
+
+
+def count_labels(table: Collated) -> int:
+    return 1 + max(int(y.max()) for y in all_targets(table, "counting the classes; `classes` would say"))
+
+
+def single_targets(table: Collated) -> np.ndarray:
+    """Each sample's label or value, for folds to share out evenly. Samples with a mask or the like all count alike."""
+    parts = []
+    for y in all_targets(table, "reading the targets, for the folds"):
+        if not isinstance(y, Tensor) or y.numel() != len(y):
+            return np.zeros(len(table), np.int64)
+        parts.append(y.flatten().cpu())
+    return torch.cat(parts).numpy()
 
 
 class Datasets(SampleData):
@@ -108,6 +121,11 @@ class Datasets(SampleData):
         self.datasets: dict[str, Any] = {"train": train, "val": val, "test": test}
         self.classes, self.collate = classes, collate_fn or default_collate
 
+    def fold_of(self, whole: Collated) -> dict[str, Collated]:
+        """Both parts come from the training set, so its random transforms apply in validation too."""
+        parts = self.divide(single_targets(whole), {} if self.datasets["val"] else {"val": 0.0}, seed=0)
+        return {name: replace(whole, dataset=Subset(whole.dataset, part.tolist())) for name, part in parts.items()}
+
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
         if (train := self.datasets["train"]) is None:
             raise InputError("no data set; set data.train, or, if it was given in Python, pass `dataset=` again")
@@ -119,6 +137,9 @@ class Datasets(SampleData):
                 raise InputError(
                     f"the {name} data set needs indexing and a length above 0, which exact resume rests on"
                 )
+        whole = splits["train"]
+        if self.folds:
+            splits |= self.fold_of(whole)
         # A data set may be large and slow, so its fingerprint covers its length and 16 samples.
         probes = [table.gather(torch.arange(16) * len(table) // 16, (0, 0, 0)) for table in splits.values()]
         sizes = {name: len(table) for name, table in splits.items()}
@@ -130,7 +151,7 @@ class Datasets(SampleData):
         x, y = probes[0]
         target, known = targets_of(x, y), self.classes
         if known is None and are_labels(x, target):
-            known = getattr(train, "classes", None) or count_labels(splits["train"])
+            known = getattr(train, "classes", None) or count_labels(whole)
         classes = [str(name) for name in (range(known) if isinstance(known, int) else known or [])] or None
         for table in splits.values():
             table.classes = len(classes) if classes else None
@@ -138,5 +159,5 @@ class Datasets(SampleData):
         shape = list(main.shape[1:]) if isinstance(main, Tensor) else []
         outputs = len(classes) if classes else target[0].numel() if isinstance(target, Tensor) else 2
         if y is None and not classes and isinstance(target, Tensor) and not target.is_floating_point():
-            outputs = count_labels(splits["train"])  # a label for each token
+            outputs = count_labels(whole)  # a label for each token
         return DataInfo(shape[0] if shape else 1, outputs, shape, fingerprint, sizes, classes), splits

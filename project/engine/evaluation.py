@@ -90,14 +90,14 @@ class Weights:
         settings = compose(configs, overrides, merge(flatten(run.config), alone))
         return cls(settings, run.checkpoint(which), run, compose(configs, overrides))
 
-    def restore(self, open_data: bool = True) -> Experiment:
+    def restore(self, open_data: bool = True, objects: Settings | None = None) -> Experiment:
         checkpoint = read_checkpoint(self.path)
         stored = stored_info(checkpoint.get("data") or checkpoint.get("hyper_parameters", {}).get("info"))
         stored = stored or (self.run.data if self.run else None)
         if not stored and info_parameter(self.settings):
             raise InputError(f"{self.path} was not written by this package; give a checkpoint from a run folder")
         settings = self.settings | {"trainer.callbacks": usable_callbacks(self.settings)}
-        experiment = build(settings, run=self.run, info=stored, trained=True, open_data=not stored)
+        experiment = build(settings, run=self.run, objects=objects, info=stored, trained=True, open_data=not stored)
         loading = LoadWeights(checkpoint, self.path)
         experiment.trainer.callbacks.insert(0, loading)
         if not builds_late(experiment.task):

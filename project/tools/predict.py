@@ -25,6 +25,7 @@ from project.engine.evaluation import Weights
 from project.engine.experiment import Experiment, plain_errors
 from project.errors import InputError
 from project.run.files import atomic, csv_rows
+from project.settings.compose import Settings
 from project.tools.predictions import Predictions, Spool, numbered
 from project.traits import described, traits
 
@@ -176,9 +177,11 @@ def predict(weights: Weights | Sequence[Weights], source: str | None, output: Pa
         return output, len(made)
 
 
-def predict_frame(weights: Weights, source: pd.DataFrame | str | os.PathLike[str] | None) -> pd.DataFrame:
+def predict_frame(weights: Weights, source: pd.DataFrame | str | os.PathLike[str] | None, objects: Settings) -> pd.DataFrame:
+    if not isinstance(source, pd.DataFrame | str | os.PathLike | None):
+        raise InputError(f"`predict` takes a DataFrame or a path, not a {type(source).__name__}; for tensors, use `load`")
     given = source if isinstance(source, pd.DataFrame) else input_path(source)
-    with predictions(weights.restore(open_data=given is None), given) as made:
+    with predictions(weights.restore(given is None, objects), given) as made:
         frame = made.frame()
     return frame.set_axis(given.index) if isinstance(given, pd.DataFrame) else frame
 
