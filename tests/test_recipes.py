@@ -1,9 +1,10 @@
 """What holds for every recipe. A recipe without a small version in tests/recipes/ fails here."""
 
+import itertools
 import math
-from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from lightning import Callback
@@ -22,6 +23,18 @@ each_network = pytest.mark.parametrize("recipe", {compose(name)["model.network"]
 
 def loss_of(run):
     return next(value for name, value in sorted(run.summary["metrics"].items()) if name.endswith("loss"))
+
+
+@torch.no_grad()
+def first_predictions(run):
+    """For two held-out batches, by calling the stored network."""
+    task, data = run.load(), project.build(run.path / "config.yaml", {"run_dir": "unused"})[2]
+    loader = data.loader("test" if "test" in data.splits else "val")
+    batches = [batch.x for batch in itertools.islice(loader, 2)]
+    if getattr(task, "carries_state", False):
+        return torch.cat(task(torch.cat(batches, dim=1)).argmax(-1).split(batches[0].size(1), dim=1))
+    outputs = torch.cat([task.network(**x).logits if isinstance(x, dict) else task(x) for x in batches])
+    return outputs.softmax(-1) if task.info.classes else outputs.argmax(-1) if task.unit == "tokens" else outputs
 
 
 @each_recipe
@@ -45,8 +58,11 @@ def test_it_fits_evaluates_and_predicts(recipe, files, cli):
         best = run.summary["best"]
         cli("validate", "run")
         assert {key: run.summary["metrics"][key] for key in best} == best
-        cli("predict", "--config", "run/config.yaml", "--ckpt_path", run.checkpoint(), "--output", "out.npz")
-        assert Path("out.npz").stat().st_size
+        stored = ["--config", "run/config.yaml", "--ckpt_path", run.checkpoint()]
+        cli("predict", *stored, "--trainer.limit_predict_batches", 2, "--output", "out.npz")
+        torch.testing.assert_close(
+            torch.from_numpy(np.load("out.npz")["predictions"]), first_predictions(run), rtol=1e-4, atol=1e-6
+        )
 
 
 @each_recipe

@@ -1,9 +1,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.model_selection import StratifiedKFold
+from torch.utils.data import TensorDataset
 
+from project.data.cifar import CIFAR10
+from project.data.datasets import Datasets
 from project.data.folds import deal
+from project.data.idx import IDX
 from project.data.image_folder import ImageFolder
 from project.data.npz import Npz
 from project.data.synthetic import Cosine
@@ -21,7 +26,13 @@ def test_folds_hold_as_many_of_each_class_as_those_of_scikit_learn():
 
 @pytest.mark.parametrize(
     ("kind", "name", "options"),
-    [(Npz, "labels.npz", {}), (Npz, "values.npz", {"labels": False}), (ImageFolder, "images", {"size": 8})],
+    [
+        (Npz, "labels.npz", {}),
+        (Npz, "values.npz", {"labels": False}),
+        (ImageFolder, "images", {"size": 8}),
+        (IDX, "idx", {}),
+        (CIFAR10, "cifar.tar.gz", {}),
+    ],
 )
 def test_every_sample_outside_the_test_split_is_validated_once(kind, name, options, files):
     def members(**fold):
@@ -35,6 +46,19 @@ def test_every_sample_outside_the_test_split_is_validated_once(kind, name, optio
     assert all(sorted(fold["train"] + fold["val"]) == pool and fold.get("test") == plain.get("test") for fold in folds)
     assert len({info.fingerprint for info in infos}) == 3
     assert kind is Npz or infos[0].mean != infos[1].mean
+
+
+def test_any_dataset_has_stratified_folds():
+    whole, seen = TensorDataset(torch.arange(30.0)[:, None], (torch.arange(30) < 6).long()), []
+    for fold in range(3):
+        data = Datasets(train=whole, folds=3, fold=fold)
+        (trained, _), (x, y) = (
+            data.splits[name].gather(torch.arange(size), (0, 0, 0)) for name, size in (("train", 20), ("val", 10))
+        )
+        assert sorted(torch.cat([trained, x]).flatten().tolist()) == list(range(30)) and y.sum() == 2
+        assert data.sample_ids("val")["row"] == x.flatten().tolist()
+        seen += x.flatten().tolist()
+    assert sorted(seen) == list(range(30))
 
 
 def test_a_fold_of_images_is_named_by_its_files(files):
