@@ -2,6 +2,7 @@
 model:
   class_path: project.tasks.classifier.Classifier
   init_args:
+    label_smoothing: 0.01  # else the loss on classes that lie apart falls without end, and `patience` never runs out
     network:
       class_path: project.networks.table_mlp.TableMLP
       init_args:
@@ -30,8 +31,9 @@ data:
     batch_size: 256
     eval_batch_size: 2048
     replacement: true
+    max_val_rows: 10000
 trainer:
   max_steps: 3000
 validate_every: 50
 monitor: val/loss
-patience: 10
+patience: 6

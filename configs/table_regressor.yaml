@@ -30,8 +30,9 @@ data:
     batch_size: 256
     eval_batch_size: 2048
     replacement: true
+    max_val_rows: 10000
 trainer:
   max_steps: 3000
 validate_every: 50
 monitor: val/rmse
-patience: 10
+patience: 6

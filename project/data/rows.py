@@ -40,6 +40,7 @@ class LabelledRows(SampleData):
         id: The column that names the rows in a file of predictions.
         group: Rows with the same value in this column stay in one split, and in one fold.
         val_path: A file of validation rows. Without it, `val_fraction` of `path` is held out; `test_path` likewise.
+        max_val_rows: Lowers `val_fraction` for a large table, so that frequent validation stays cheap.
         split_seed: Picks the held-out rows. It is apart from the run's seed, so that runs can be compared.
         encoding: Of a text file; by default UTF-8.
         decimal: The decimal mark; by default the file's first rows tell.
@@ -58,6 +59,7 @@ class LabelledRows(SampleData):
         test_path: str | None = None,
         val_fraction: float = 0.1,
         test_fraction: float = 0.1,
+        max_val_rows: int | None = None,
         split_seed: int = 0,
         encoding: str | None = None,
         decimal: str | None = None,
@@ -65,11 +67,13 @@ class LabelledRows(SampleData):
     ) -> None:
         super().__init__(**kwargs)
         at_least(0, split_seed=split_seed)
+        at_least(1, max_val_rows=max_val_rows)
         if decimal not in (None, ".", ","):
             raise InputError(f"decimal must be . or , and not {decimal}")
         self.target, self.id, self.group = (None if name is None else str(name) for name in (target, id, group))
         self.path, self.val_path, self.test_path, self.labels = path, val_path, test_path, labels
         self.held_out, self.split_seed = {"val": val_fraction, "test": test_fraction}, split_seed
+        self.max_val_rows = max_val_rows
         self.dialect: dict[str, Any] = {"encoding": encoding, "decimal": decimal}
         self.places: dict[str, tuple[str, pd.Index]] = {}  # each split's file, and its rows in that file
 
@@ -112,6 +116,8 @@ class LabelledRows(SampleData):
         del frame
         own = {name: file for name, file in (("val", self.val_path), ("test", self.test_path)) if file}
         fractions = {name: share for name, share in self.held_out.items() if name not in [*own, *frames]}
+        if self.max_val_rows and "val" in fractions:
+            fractions["val"] = min(fractions["val"], self.max_val_rows / len(whole.y))
         parts = self.divide(whole.y, fractions, self.split_seed, self.groups_of(whole.frame))
         splits = {name: whole.take(indices) for name, indices in parts.items() if len(indices)}
         for name in sorted({*own, *frames} - set(parts)):

@@ -15,7 +15,7 @@ from project.errors import at_least
 __all__ = ["TableMLP"]
 
 # Adam moves every weight by about the same step, so a factor on a weight is a factor on its learning rate.
-GATE_SPEED = 25
+GATE_SPEED = 15
 CURVE_SPEED = 1 / 3
 
 
@@ -89,7 +89,8 @@ class TableMLP(nn.Module):
             self.stem = nn.Linear(len(self.gates) + len(ranges) * self.size, self.width)
 
     def forward(self, x: Tensor) -> Tensor:
-        gates = ((2 * GATE_SPEED * self.gates).log_softmax(dim=0) / 2).exp() * len(self.gates) ** 0.5  # mean square 1
+        gates = 1 + GATE_SPEED * self.gates  # linear, as a softmax shuts weak inputs out before they are learned
+        gates = gates / gates.square().mean().sqrt()
         features = [x * gates]
         if self.curves is not None:
             numbers = self.curves.numbers

@@ -177,9 +177,13 @@ def predict(weights: Weights | Sequence[Weights], source: str | None, output: Pa
         return output, len(made)
 
 
-def predict_frame(weights: Weights, source: pd.DataFrame | str | os.PathLike[str] | None, objects: Settings) -> pd.DataFrame:
+def predict_frame(
+    weights: Weights, source: pd.DataFrame | str | os.PathLike[str] | None, objects: Settings
+) -> pd.DataFrame:
     if not isinstance(source, pd.DataFrame | str | os.PathLike | None):
-        raise InputError(f"`predict` takes a DataFrame or a path, not a {type(source).__name__}; for tensors, use `load`")
+        raise InputError(
+            f"`predict` takes a DataFrame or a path, not a {type(source).__name__}; for tensors, use `load`"
+        )
     given = source if isinstance(source, pd.DataFrame) else input_path(source)
     with predictions(weights.restore(given is None, objects), given) as made:
         frame = made.frame()

@@ -102,6 +102,11 @@ def test_splits_in_files_of_their_own_match_columns_and_classes_by_name():
     assert data.sample_ids("test") == {"flat": list(other["flat"])}
 
 
+def test_validation_rows_beyond_the_limit_go_to_training(files):
+    data = Table(path=str(files / "flats.csv"), target="rent", labels=False, max_val_rows=5)
+    assert data.info.sizes == {"train": 175, "val": 5, "test": 20}
+
+
 def test_weights_in_use_keep_their_preprocessing():
     trained = loaded(flats(), target="rent", labels=False).info
     flats(seed=1).to_csv("new.csv", index=False)
