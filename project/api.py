@@ -19,9 +19,7 @@ if TYPE_CHECKING:
     from torch.nn import Module
     from torch.utils.data import Dataset
 
-    from project.data.base import DataModule
     from project.stepping import Stats
-    from project.tasks.base import Task
 
 __all__ = ["InputError", "Run", "RunError", "build", "compare", "fit", "resume", "sweep", "train_iter"]
 
@@ -49,7 +47,7 @@ class Run(RunFolder):
         raw: bool = False,
         network: "Module | None" = None,
         model: "LightningModule | None" = None,
-    ) -> "Task":
+    ) -> Any:
         """The model in eval mode, with the averaged weights if there are any and `raw` is not set.
 
         A run that was given its `network` or its `model` in Python needs one of the same shape here.
@@ -175,7 +173,7 @@ def resume(
         return Run(resuming.resume(Path(run), settings, objects=objects))
 
 
-def build(config: Configs, overrides: Overrides = None) -> "tuple[Trainer, Task, DataModule]":
+def build(config: Configs, overrides: Overrides = None) -> "tuple[Trainer, Any, Any]":
     """The parts, to change by hand. `trainer.fit(task, data)` then makes an ordinary run folder."""
     from project.engine.experiment import for_training
 

@@ -2,6 +2,7 @@
 import gc
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -19,11 +20,8 @@ import pytest
 import torch
 
 from project.cli import main
-from project.settings.compose import nest
-from project.settings.yaml_text import to_yaml
 
 from tests import made_up
-from tests.toy import TOY
 
 SAMPLES = os.environ.get("PROJECT_DATA_DIR") and Path(os.environ["PROJECT_DATA_DIR"]).absolute()
 
@@ -42,7 +40,7 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """Every test has an empty working directory, one thread, and no W&B account."""
+    """Every test has a working directory of its own, one thread, and no W&B account."""
     before = dict(os.environ)
     monkeypatch.chdir(tmp_path)
     os.environ.update(PROJECT_DATA_DIR=str(tmp_path / "data"), NETRC=str(tmp_path / "netrc"))
@@ -50,7 +48,8 @@ def isolated(tmp_path, monkeypatch):
     os.environ.update({f"WANDB_{kind}_DIR": str(tmp_path / ".wandb") for kind in ("CONFIG", "CACHE", "DATA")})
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
     torch.set_num_threads(1)
-    Path("toy.yaml").write_text(to_yaml(nest(TOY)))
+    for config in Path(__file__).parent.glob("*.yaml"):
+        shutil.copy(config, tmp_path)
     yield
     if "wandb" in sys.modules:
         sys.modules["wandb"].teardown()  # the client keeps its settings and credentials for the whole process

@@ -20,8 +20,6 @@ from project.engine.cycle import Cycle
 from project.run.folder import read_rows
 from project.settings.compose import compose
 
-from tests.tiny_models import tiny
-
 CLI = [sys.executable, "-m", "project.cli"]
 
 
@@ -32,6 +30,8 @@ def small(recipe, files, **overrides):
     if "data.path" in settings:
         settings["data.path"] = str(files / Path(settings["data.path"]).name)
     if "model.network.pretrained" in settings:
+        from tests.tiny_models import tiny  # a project without published models lacks this file
+
         settings["model.network.pretrained"] = str(tiny(settings["model.network.pretrained"][len("tiny_") :], files))
     return {"trainer.max_steps": 6} | settings | {"trainer.max_epochs": -1, "validate_every": 4} | overrides
 

@@ -27,8 +27,8 @@ def reviews(count=60):
         yield f"{number:03}", " ".join(rng.sample(words, len(words))), verdict, 1.5 + 3 * (number % 2)
 
 
-def write_reviews(file):
-    rows = [("key", "review", "verdict", "stars"), *reviews()]
+def write_reviews(file, count=60):
+    rows = [("key", "review", "verdict", "stars"), *reviews(count)]
     file.write_text("".join(",".join(map(str, row)) + "\n" for row in rows), encoding="utf-8")
 
 
@@ -107,15 +107,15 @@ def flats(rows=200, seed=0):
     )
 
 
-def write_all(folder):
-    flats().to_csv(folder / "flats.csv", index=False)
-    (folder / "corpus.txt").write_text(prose(), encoding="utf-8")
-    write_reviews(folder / "reviews.csv")
-    write_images(folder / "images")
+def write_all(folder, scale=1):
+    flats(200 * scale).to_csv(folder / "flats.csv", index=False)
+    (folder / "corpus.txt").write_text(prose(600 * scale), encoding="utf-8")
+    write_reviews(folder / "reviews.csv", 60 * scale)
+    write_images(folder / "images", count=12 * scale)
     write_idx(folder / "idx")
     write_cifar(folder / "cifar.tar.gz")
-    write_books(folder)
-    x = np.random.default_rng(0).normal(size=(40, 5))
+    write_books(folder, 10 * scale)
+    x = np.random.default_rng(0).normal(size=(40 * scale, 5))
     np.savez(folder / "labels.npz", x=x, y=x[:, :3].argmax(1))
     np.savez(folder / "values.npz", x=x, y=x.sum(1))
     return folder

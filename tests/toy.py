@@ -1,7 +1,8 @@
-"""A recipe that trains in milliseconds, yet has all that makes a resume hard."""
+"""The parts of the recipe in toy.yaml."""
 
 import os
 import time
+from pathlib import Path
 
 import torch
 from lightning import Callback
@@ -9,24 +10,9 @@ from torch import nn
 
 from project.data.downloads import download
 from project.data.samples import Arrays, SampleData, describe
+from project.settings.compose import compose
 
-# 50 samples in global batches of 16: an epoch is four steps, the last of two samples.
-TOY = {
-    "model": "project.tasks.classifier.Classifier",
-    "model.network": "tests.toy.Net",
-    "model.optimizer": "torch.optim.SGD",
-    "model.optimizer.lr": 0.1,
-    "model.optimizer.momentum": 0.9,
-    "model.schedule.warmup": 0.2,
-    "model.average.decay": 0.9,
-    "data": "tests.toy.Blobs",
-    "data.batch_size": 8,
-    "trainer.accelerator": "cpu",
-    "trainer.accumulate_grad_batches": 2,
-    "trainer.max_steps": 10,
-    "trainer.log_every_n_steps": 3,
-    "validate_every": 5,
-}
+TOY = compose(Path(__file__).with_suffix(".yaml"))
 
 
 class Net(nn.Sequential):

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from lightning import Callback, Trainer
 
-from project.optim import planned_steps
+from project.planning import planned_steps
 
 __all__ = ["StepCallback"]
 

@@ -3,7 +3,7 @@
 import shlex
 
 from project.commands.arguments import Parser, as_path
-from project.tools.new import create
+from project.tools.new.create import create
 
 
 def main(words: list[str]) -> None:
@@ -11,4 +11,9 @@ def main(words: list[str]) -> None:
     parser.add_argument("name", type=as_path, metavar="NAME")
     parser.add_argument("--keep", nargs="+", action="extend", default=[], metavar="RECIPE", help="default: all of them")
     args = parser.parse(words)
-    print(f"wrote {create(args.name, args.keep)} files\nnext   cd {shlex.quote(str(args.name))} && make test")
+    written = create(args.name, args.keep)
+    print(
+        f"wrote  {written.research:,} lines of research, {written.machinery:,} of machinery, "
+        f"and a manual of {written.pages} pages"
+    )
+    print(f"next   cd {shlex.quote(str(args.name))} && make {'' if written.formatted else 'format '}run")

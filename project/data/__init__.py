@@ -1,14 +1,18 @@
-"""Data modules, one source a file, and the tapes that language models read."""
+"""Data modules and the readers behind them, one source a file."""
 
-from importlib import import_module
+import pkgutil
 from typing import Any
 
-__all__ = ["LanguiniTape", "Tape"]
+# These are imported on first use, as they need torch.
+_HOMES = {
+    "LanguiniTape": "project.data.languini",
+    "Tape": "project.data.tape",
+}
 
-_MODULES = {"LanguiniTape": "languini", "Tape": "tape"}
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return pkgutil.resolve_name(f"{_HOMES[name]}:{name}")

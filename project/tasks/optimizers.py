@@ -10,7 +10,8 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from project.errors import InputError, suggestion
-from project.optim import parameter_groups, planned_steps
+from project.optim import parameter_groups
+from project.planning import planned_steps
 from project.weights import layer_of
 
 __all__: list[str] = []

@@ -23,7 +23,7 @@ from project.engine.evaluation import load
 from project.errors import InputError
 from project.run.files import atomic, write_json
 from project.run.folder import RunFolder
-from project.tasks.base import Task
+from project.traits import traits
 
 __all__: list[str] = []
 
@@ -54,12 +54,13 @@ def example_for(module: LightningModule) -> Example:
         given = apply_to_collection(given, Tensor, lambda x: torch.cat([x, x]) if x.shape[:1] == (1,) else x)
         args = () if isinstance(given, dict) else tuple(given) if isinstance(given, list | tuple) else (given,)
         return Example(args, given if isinstance(given, dict) else {}, {0: Dim.AUTO})
-    if not isinstance(module, Task):
+    info = traits(module).info
+    if info is None:
         raise InputError(
             f"{name} has no example of its input; in its __init__, set self.example_input_array to a batch that "
             f"`forward` takes\n{WEIGHTS_ALONE}"
         )
-    info, free_axes = module.info, {0: Dim.DYNAMIC}
+    free_axes = {0: Dim.DYNAMIC}
     if info.tokens and not getattr(module, "carries_state", False):  # a recurrent network is unrolled over its window
         free_axes[1] = Dim.AUTO
     return Example((torch.zeros(2, *info.shape, dtype=torch.int64 if info.tokens else torch.float32),), {}, free_axes)
@@ -104,15 +105,14 @@ def trace(module: LightningModule, example: Example, kind: str) -> Any:
 
 def holder_of_weights(module: LightningModule) -> nn.Module:
     """A task's network, unless the task has weights of its own as well."""
-    if isinstance(module, Task) and len(module.state_dict()) == len(module.network.state_dict()):
-        return module.network
-    return module
+    network = traits(module).network
+    return network if len(module.state_dict()) == len(network.state_dict()) else module
 
 
 def describe(run: RunFolder, module: LightningModule) -> dict[str, Any]:
-    if not isinstance(module, Task):
+    info = traits(module).info
+    if info is None:
         return run.data | {"model": run.config["model"]}
-    info = module.info
     about = asdict(info) | {"network": run.config["model"]["init_args"]["network"]}
     if info.mean:
         about["image"] = preparation(info.shape) | {"divide_by": 255, "mean": info.mean, "std": info.std}
