@@ -31,14 +31,16 @@ def test_links_lead_somewhere_and_the_readme_links_the_page(page):
     assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
 
 
-def test_the_example_of_ones_own_network_data_and_task_learns():
+@pytest.mark.slow
+def test_the_examples_of_ones_own_code_learn():
     shutil.copytree(PACKAGE, "project")
     for block in blocks("your-own.md", "python|yaml"):
         (file := Path(block.split()[1])).parent.mkdir(exist_ok=True)
         file.write_text(block)
-    (commands,) = blocks("your-own.md", "bash")
+    commands = "".join(blocks("your-own.md", "bash"))
     done = run_process("bash", "-ec", commands.replace("python ", f'"{sys.executable}" '))
     assert (done.returncode, done.stderr) == (0, "")
+    assert project.Run("runs/mine").summary["final"]["val/loss"] < 0.1
     assert Image.open("runs/visits/curves.png").size == (600, 400)
     losses = list(project.Run("runs/visits").metrics["val/loss"].dropna())
     assert losses[-1] < losses[0] and np.load("visits.npz")["predictions"].shape == (500, 1)

@@ -6,6 +6,7 @@ that callback, as during a `Tuner`'s search, they behave as they ship.
 
 import copy
 import warnings
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
@@ -335,9 +336,19 @@ class EpochLoop(_TrainingEpochLoop):
         iter(data_fetcher)
         data_fetcher.fetched += self.fetched_before if self.continues else 0
         data_fetcher._start_profiler, data_fetcher._stop_profiler = self._on_before_fetch, self._on_after_fetch
+        self.look_up_hooks()
         self.continues = False
         if self.owes_validation:
             self.on_advance_end(data_fetcher)
+
+    def look_up_hooks(self) -> None:
+        """Once an epoch. Lightning inspects them for every batch, in a twentieth of a small step's time."""
+        selector: Any = self.trainer._data_connector._datahook_selector
+        selector.get_instance = {name: selector.get_instance(name) for name in selector._valid_hooks}.get
+        self.takes_index = "batch_idx" in super()._build_kwargs(OrderedDict(), None, 0)
+
+    def _build_kwargs(self, kwargs: Any, batch: Any, batch_idx: int) -> Any:
+        return kwargs | ({"batch": batch, "batch_idx": batch_idx} if self.takes_index else {"batch": batch})
 
     def advance(self, data_fetcher: Any) -> None:
         if self.pauses:
