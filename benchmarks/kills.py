@@ -61,10 +61,9 @@ def trials(wanted: int, seed: int) -> tuple[int, int, int]:
     rng, files, durations = random.Random(seed), made_up.write_all(Path.cwd()), {}
     stops = runs = identical = 0
     run(["recipes"])  # starts the server, which no duration should include
-    Path("plain.yaml").write_text("seed_everything: 0")
     kinds = {recipe: ["--config", recipe, *flags(small(recipe, files) | PLAN)] for recipe in recipes()}
     for name, settings in MODULES.items():
-        kinds[name] = ["--config", "plain.yaml", *flags(PLAIN | {"trainer.max_epochs": -1} | settings | PLAN)]
+        kinds[name] = [*flags(PLAIN | {"trainer.max_epochs": -1} | settings | PLAN)]
     for number, recipe in enumerate(itertools.cycle(rng.sample(list(kinds), len(kinds)))):
         if stops >= wanted:
             break

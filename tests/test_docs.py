@@ -1,4 +1,5 @@
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -44,6 +45,16 @@ def test_the_examples_of_ones_own_code_learn():
     assert Image.open("runs/visits/curves.png").size == (600, 400)
     losses = list(project.Run("runs/visits").metrics["val/loss"].dropna())
     assert losses[-1] < losses[0] and np.load("visits.npz")["predictions"].shape == (500, 1)
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs(cli, sample):
+    Path("data").mkdir()
+    shutil.copy(sample("tinyshakespeare.txt"), "data")
+    for line in "".join(blocks("tutorial.md", "bash")).replace("\\\n", "").splitlines():
+        cli(*shlex.split(line)[3:])
+    exec(*blocks("tutorial.md", "python"), made := {})
+    assert made["logits"].shape == (1, 16, 65) and len(project.compare("runs/rates", by_seed=True)) == 2
 
 
 def test_the_python_example_runs():

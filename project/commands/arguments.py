@@ -25,14 +25,15 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str | None, settings: bool = False) -> None:
         epilog = SETTINGS if settings else None
         super().__init__(f"python -m project.cli {command}", description=description, epilog=epilog, allow_abbrev=False)
-        self.takes_settings = settings
+        self.takes_settings, self.needs_model = settings, False
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see `{self.prog} --help`")
 
     def add_config(self, required: bool = True) -> None:
         text = "a recipe's name or a YAML file; give it again for an overlay"
-        self.add_argument("-c", "--config", action="append", default=[], required=required, metavar="FILE", help=text)
+        self.add_argument("-c", "--config", action="append", default=[], metavar="FILE", help=text)
+        self.needs_model = required
 
     def add_run(self, optional: bool = False) -> None:
         self.add_argument("run", type=as_path, nargs="?" if optional else None, metavar="RUN", help="a run folder")
@@ -71,6 +72,8 @@ class Parser(argparse.ArgumentParser):
                 self.exit()
         args = self.parse_args(own)
         args.overrides = gather(options)
+        if self.needs_model and not args.config and not any(key.startswith("model") for key, _ in options):
+            self.error("give a recipe with --config, or a LightningModule with --model")
         return args
 
 

@@ -69,8 +69,7 @@ class JitteredData(Data):
 
 def check(capsys, status, **parts):
     named = {key: f"{kind.__module__}.{kind.__name__}" for key, kind in parts.items()}
-    Path("plain.yaml").write_text("{}")
-    assert main(["check", "--config=plain.yaml", *flags(PLAIN | named)]) == status
+    assert main(["check", *flags(PLAIN | named)]) == status
     assert not Path("runs").exists()
     return capsys.readouterr().out
 

@@ -136,9 +136,9 @@ def test_plain_lightning_on_two_nodes_is_stock_lightning_and_resumes_exactly():
         "stream": {"model": "tests.plain.Model", "data.kind": "stream", "data.batch_size": 4},
         "unfreezing": {"trainer.callbacks": ["tests.toy.Fault", unfreezing]},
     }
-    commands = [(None, 0, ["fit", "--config=empty.yaml", *flags(CALM), "--run_dir=calm"]), (None, 0, "stock")]
+    commands = [(None, 0, ["fit", *flags(CALM), "--run_dir=calm"]), (None, 0, "stock")]
     for name, settings in cases.items():
-        fit = ["fit", "--config=empty.yaml", *flags(PLAIN | FAULTY | {"data.batch_size": 3} | settings)]
+        fit = ["fit", *flags(PLAIN | FAULTY | {"data.batch_size": 3} | settings)]
         commands += [
             (None, 0, [*fit, f"--run_dir={name}/whole"]),
             (f"1 4 {signal.SIGTERM}", 143, [*fit, f"--run_dir={name}/stopped"]),
@@ -149,7 +149,6 @@ def test_plain_lightning_on_two_nodes_is_stock_lightning_and_resumes_exactly():
             ),
             (None, 0, ["resume", f"{name}/stopped"]),
         ]
-    Path("empty.yaml").write_text("seed_everything: 0")
     on_two_nodes(commands)
     for name in cases:
         assert_same_run(f"{name}/whole", f"{name}/stopped")
