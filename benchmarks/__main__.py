@@ -3,20 +3,15 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 from project.run import hardware
 
-from benchmarks.processes import FAILED, apart
+from benchmarks.processes import FAILED, apart, rows_of
 
 NAMES = [file.stem for file in sorted(Path(__file__).parent.glob("[a-z]*.py")) if "\ndef rows(" in file.read_text()]
-
-
-def rows_of(name: str) -> Iterator[str]:
-    return import_module(f"benchmarks.{name}").rows()
 
 
 def main(words: list[str]) -> int:

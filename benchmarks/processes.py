@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import tempfile
 from collections.abc import Callable, Iterable
+from importlib import import_module
 from pathlib import Path
 
 import psutil
@@ -14,6 +15,11 @@ from project.errors import InputError
 
 Rows = Callable[[], Iterable[str]]
 FAILED = "**failed**"
+
+
+def rows_of(name: str) -> Iterable[str]:
+    """Not in `__main__`, which a spawned process does not import."""
+    return import_module(f"benchmarks.{name}").rows()
 
 
 def remark(work: str, text: str) -> str:
