@@ -4,15 +4,17 @@ import lightning as L
 import pandas
 import pytest
 import torch
+import wandb
 from lightning.pytorch import demos
 from lightning.pytorch.demos import boring_classes, lstm, transformer
 from lightning.pytorch.loggers import CSVLogger
+from PIL import Image
 
 import project
 from project.engine import cycle
 
-from tests.helpers import assert_same_run, checkpoint, rows, stopped_at_every_step
-from tests.plain import ByHand, Data, Model
+from tests.helpers import assert_same_run, checkpoint, rows, stopped_at_every_step, wandb_records
+from tests.plain import CALM, ByHand, Data, Model
 
 BASE = {"trainer.max_epochs": 3, "trainer.accelerator": "cpu", "trainer.log_every_n_steps": 2}
 CASES = {
@@ -142,3 +144,41 @@ def test_lightnings_own_demos_resume_exactly(make, wikitext):
     stopped, stops = stopped_at_every_step(overrides, seeded)
     assert stops == 5
     assert_same_run(whole, stopped)
+
+
+def test_validate_and_test_give_stock_lightnings_figures(cli):
+    run = project.fit([], CALM | {"data.kind": "two_val"})
+    cli("test", run.path)
+    cli("validate", run.path)
+    stock, module, data = L.Trainer(accelerator="cpu", logger=False), run.load(), Data("two_val", noisy=False)
+    expected = {
+        name: value for each in stock.validate(module, data) + stock.test(module, data) for name, value in each.items()
+    }
+    assert len(expected) == 4 and {name: run.summary["metrics"][name] for name in expected} == pytest.approx(expected)
+
+
+def test_train_iter_yields_each_step_and_can_be_left_and_resumed():
+    whole, steps = project.fit(overrides=BASE, **parts({}, {}, noisy=True)), []
+    for stats in project.train_iter(overrides=BASE | {"run_dir": "run"}, **parts({}, {}, noisy=True)):
+        steps.append(stats.iter)
+        if stats.iter == 6:
+            break
+    assert steps == [1, 2, 3, 4, 5, 6]
+    with pytest.raises(project.InputError, match="model=.*datamodule="):
+        project.resume("run")
+    assert_same_run(whole, project.resume("run", **parts({}, {}, noisy=True)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["offline", "disabled"])
+def test_what_a_module_sends_to_wandb_in_any_of_the_usual_ways_arrives(mode):
+    class Showing(Model):
+        def on_train_end(self):
+            self.logger.log_image("picture", [torch.ones(3, 4, 5)], caption=["white"])
+            self.logger.experiment.log({"through_logger": 1})
+            wandb.log({"direct": 2})
+
+    run = project.fit(overrides=BASE | {"wandb.mode": mode}, model=Showing(), datamodule=Data())
+    assert Image.open(run.path / "media/picture-000012.png").getcolors() == [(20, (255, 255, 255))]
+    history = str([record for record in wandb_records(run) if record["type"] == "history"])
+    assert [name in history for name in ("picture", "through_logger", "direct")] == [mode == "offline"] * 3
