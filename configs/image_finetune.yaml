@@ -6,6 +6,7 @@ model:
       class_path: project.networks.pretrained.Pretrained
       init_args:
         pretrained: facebook/dinov2-small
+    rates: {"*classifier*": 50}  # the head starts from nothing
     optimizer:
       class_path: torch.optim.AdamW
       init_args:
@@ -24,7 +25,7 @@ data:
     batch_size: 16
     flip: true
 trainer:
-  max_epochs: 3
+  max_epochs: 2
   precision: auto
   gradient_clip_val: 1.0
   log_every_n_steps: 10

@@ -7,11 +7,10 @@ model:
       class_path: project.networks.pretrained.Pretrained
       init_args:
         pretrained: sentence-transformers/all-MiniLM-L6-v2
-    freeze: 0.4  # the embeddings and two of the six blocks; null trains them too
     optimizer:
       class_path: torch.optim.AdamW
       init_args:
-        lr: 2.0e-4
+        lr: 1.0e-4
         fused: true
     schedule:
       class_path: project.optim.Schedule

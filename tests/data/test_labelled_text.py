@@ -18,14 +18,7 @@ from tests.made_up import reviews
 from tests.tiny_models import tiny
 
 ROWS = pd.DataFrame(reviews(), columns=["key", "review", "verdict", "stars"])
-LEARN = {
-    "model.freeze": None,
-    "trainer.max_steps": 80,
-    "model.optimizer.lr": 0.01,
-    "validate_every": 80,
-    "data.batch_size": 8,
-}
-LEARN |= {"trainer.precision": "32-true"}
+LEARN = {"trainer.max_steps": 80, "model.optimizer.lr": 0.01, "validate_every": 80, "data.batch_size": 8}
 
 
 @pytest.fixture
