@@ -90,7 +90,8 @@ def print_comparison(comparison: Comparison) -> None:
     print_fitted(rows, comparison.differing, [*lesser, "train_seconds", "step"])
 
     settings = [key for key in comparison.differing if key not in REPEATS]
-    if settings != comparison.differing and (groups := comparison.over_seeds()):
+    groups = comparison.over_seeds() if settings != comparison.differing else []
+    if groups:
         print()
         print_fitted(groups, settings, [])
 

@@ -37,7 +37,8 @@ def main(words: list[str]) -> None:
     parser.add_argument("--output", type=as_path, metavar="FILE", help="default: predictions.csv or predictions.npz")
     args = parser.parse(words)
     of_sweep = args.run and os.path.isdir(args.run) and not holds_run(args.run)
-    if weights := best_of_sweep(args) if of_sweep and not (args.ckpt_path or args.print_config) else weights_from(args):
+    weights = best_of_sweep(args) if of_sweep and not (args.ckpt_path or args.print_config) else weights_from(args)
+    if weights:
         from project.tools.predict import predict
 
         output, rows = predict(weights, args.input, args.output)

@@ -71,12 +71,13 @@ def array_names(path: Path) -> list[str]:
             f"{path} is a single array, and training needs inputs and targets\n"
             'save both in one file: np.savez("data.npz", x=x, y=y)'
         )
-    with reading(path, "an .npz of plain arrays"), NpzFile(path) as file:
+    with reading(path, "an .npz of plain arrays"), path.open("rb") as stream, NpzFile(stream) as file:
         return file.files
 
 
 def read_arrays(path: Path, names: list[str]) -> dict[str, np.ndarray]:
-    with reading(path, "an .npz of plain arrays"), NpzFile(path) as file:
+    with reading(path, "an .npz of plain arrays"), path.open("rb") as stream, NpzFile(stream) as file:
+        assert file.zip
         sizes = {member.filename.removesuffix(".npy"): member.file_size for member in file.zip.infolist()}
         total = sum(sizes[name] for name in names)
         fits_memory(total, f"the arrays in {path}", "use fewer rows, or map them in a data module of your own")

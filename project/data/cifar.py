@@ -82,7 +82,8 @@ class CIFAR10(ImageData):
                     for member in archive:
                         check_expansion(path, member.offset_data + member.size)
                         name = Path(member.name).name
-                        if name in wanted and (file := archive.extractfile(member)):
+                        file = archive.extractfile(member) if name in wanted else None
+                        if file:
                             files[name] = file.read()
         for name in pickles.keys() & files.keys():
             with reading(path / name, "the Python version of CIFAR"):

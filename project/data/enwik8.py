@@ -62,7 +62,8 @@ class Enwik8(Text):
 
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
         info, splits = super().load()
-        if (size := sum(info.sizes.values())) != 10**8 and info.byte_level:
+        size = sum(info.sizes.values())
+        if size != 10**8 and info.byte_level:
             notice(f"{self.path} has {size:,} bytes, so it is not the whole corpus; results are not comparable")
         if info.vocabulary == list(range(info.inputs)) and info.inputs < 256:
             info.vocabulary = None

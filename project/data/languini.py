@@ -144,7 +144,8 @@ class Languini(TokenData):
 
     def spelling(self, path: Path) -> dict[str, Any]:
         """The tokens' bytes, as the run stores them. Once it has, it no longer needs the file."""
-        if self.inherited and len(stored := self.inherited.preprocessing.get("token_bytes", [])) == VOCABULARY:
+        stored = self.inherited.preprocessing.get("token_bytes", []) if self.inherited else []
+        if len(stored) == VOCABULARY:
             return {"token_bytes": stored}
         file = existing(self.vocabulary, VOCABULARY_FILE) if self.vocabulary else path.parent / VOCABULARY_FILE
         if file.exists():

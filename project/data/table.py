@@ -91,9 +91,12 @@ class Table(LabelledRows):
         given = {find_column(frame, name): role for name, role in roles.items() if name is not None}
         columns, left_out = [], {}
         for name in frame.columns:
-            if (kind := given.get(name) or kind_of(frame[name])) not in KINDS:
+            kind = given.get(name) or kind_of(frame[name])
+            if kind not in KINDS:
                 left_out[name] = kind
-            elif (column := Column.fit(frame[name], kind, self.max_categories)).scales or column.categories:
+                continue
+            column = Column.fit(frame[name], kind, self.max_categories)
+            if column.scales or column.categories:
                 columns.append(asdict(column))
             else:
                 left_out[name] = "no value twice" if kind == "category" else "constant"

@@ -44,7 +44,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         checkpoint["state_dict"]
     except Exception as error:
         advice = "restore it from a copy, or copy the run's other checkpoint over it"
-        if isinstance(error, pickle.UnpicklingError) and (classes := foreign_classes(path)):
+        classes = foreign_classes(path) if isinstance(error, pickle.UnpicklingError) else []
+        if classes:
             advice = f"it holds {', '.join(classes[:3])}, whose code a checkpoint may not run; {ADVICE}"
         raise InputError(f"{path} is damaged, or is not a checkpoint of plain data; {advice}") from error
     if checkpoint.get("format", FORMAT) > FORMAT:

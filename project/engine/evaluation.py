@@ -102,7 +102,8 @@ class Weights:
         experiment.trainer.callbacks.insert(0, loading)
         if not builds_late(experiment.task):
             loading.into(experiment.task)
-        if open_data and stored and (data := described(experiment.data)):
+        data = described(experiment.data)
+        if open_data and stored and data:
             where = data.path or "of this config"
             asked_for = "data.path" in self.overrides if data.path else self.overrides
             if self.run and data.info.fingerprint != stored["fingerprint"] and not asked_for:

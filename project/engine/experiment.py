@@ -161,7 +161,8 @@ def build(
 
 def for_training(settings: Settings, **options: Any) -> Experiment:
     """`build`, and the checks that would otherwise fail only once the run folder exists."""
-    if (taken := settings.get("run_dir")) and runs.holds_run(Path(os.path.expanduser(str(taken)))):
+    taken = settings.get("run_dir")
+    if taken and runs.holds_run(Path(os.path.expanduser(str(taken)))):
         raise InputError(
             f"{taken} already holds a run; pick another run_dir, or go on with: {command('resume', taken)}"
         )

@@ -65,7 +65,8 @@ def read_parent(path: Path) -> Parent:
     weights = checkpoint["state_dict"]
     # A task keeps its average beside its network. Lightning's WeightAveraging puts it in the network's place.
     twins = {name: name.replace("network.", "averaged.", 1) for name in weights if name.startswith("network.")}
-    if beside := bool(twins) and weights.keys() >= set(twins.values()):
+    beside = bool(twins) and weights.keys() >= set(twins.values())
+    if beside:
         weights = {name: weights[twins.get(name, name)] for name in weights if not name.startswith("averaged.")}
     averaged = beside or "current_model_state" in checkpoint
     return Parent(file, weights, described(checkpoint.get("data")), checkpoint.get("global_step"), averaged)

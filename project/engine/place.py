@@ -39,7 +39,8 @@ class Place:
         if "resume" in checkpoint:
             return cls(**checkpoint["resume"]["place"])
         step, loop = checkpoint["global_step"], checkpoint["loops"]["fit_loop"]
-        if "updates" in checkpoint and (per_epoch := checkpoint["callbacks"].get("Steps", {}).get("per_epoch")):
+        per_epoch = checkpoint.get("callbacks", {}).get("Steps", {}).get("per_epoch")
+        if "updates" in checkpoint and per_epoch:
             epoch, within = divmod(step, per_epoch)
             return cls(epoch, within * accumulation, step * accumulation, step, accumulation)
         epochs, batches = loop["epoch_progress"]["current"], loop["epoch_loop.batch_progress"]

@@ -181,6 +181,7 @@ def fit(settings: Settings, name: str, or_resume: bool = False, **options: Any) 
     """Train into a new folder; or, with `or_resume`, go on with the run that `run_dir` already holds."""
     if or_resume and not settings.get("run_dir"):
         raise InputError("--resume needs --run_dir, the folder in which to start the run or to go on with it")
-    if or_resume and runs.holds_run(path := Path(os.path.expanduser(settings["run_dir"]))):
+    path = Path(os.path.expanduser(settings["run_dir"])) if or_resume else None
+    if path and runs.holds_run(path):
         return resume(path, settings, whole=True, **options)
     return train(for_training(settings, name=name, **options), settings, options)

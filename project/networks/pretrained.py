@@ -80,7 +80,8 @@ class Pretrained(nn.Module):
             raise InputError(
                 f"{self.name} has {config.vocab_size:,} tokens, the data {info.inputs:,}; use its tokenizer"
             )
-        if info.tokens and info.shape[0] > (longest := getattr(config, "max_position_embeddings", info.shape[0])):
+        longest = getattr(config, "max_position_embeddings", None)
+        if info.tokens and longest is not None and info.shape[0] > longest:
             raise InputError(f"{self.name} takes at most {longest} tokens, not {info.shape[0]}; lower data.seq_len")
         return config
 

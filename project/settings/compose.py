@@ -156,7 +156,8 @@ def assign(settings: Settings, key: str, value: Any) -> None:
             del settings[f"{key}.{name}"]
     settings.pop(f"{key}+", None)
     settings[key] = plain(value)
-    if key in PATHS and isinstance(settings[key], str) and os.path.exists(path := os.path.expanduser(value)):
+    path = os.path.expanduser(value) if key in PATHS and isinstance(settings[key], str) else ""
+    if os.path.exists(path):
         settings[key] = os.path.abspath(path)
     return None
 

@@ -79,7 +79,8 @@ def base_classes(hint: Any) -> list[type]:
 
 def subclasses(base: type) -> Iterator[type]:
     yield base
-    for child in base.__subclasses__():
+    children: list[type] = base.__subclasses__()
+    for child in children:
         yield from subclasses(child)
 
 

@@ -129,7 +129,8 @@ def reconcile(task: Any, optimizer: Optimizer, saved: dict[str, Any]) -> dict[st
             continue
         before = group.get("configured", {})
         now = fresh.get(group["name"]) or fresh.get(group["name"].rstrip(" 0123456789"), before)
-        if changed := {key: value for key, value in now.items() if key != "name" and before.get(key, ...) != value}:
+        changed = {key: value for key, value in now.items() if key != "name" and before.get(key, ...) != value}
+        if changed:
             group.update(changed, configured=now)
             if changed.keys() & {"lr", "scheduled"}:
                 group["lr"] = group["initial_lr"]

@@ -60,7 +60,8 @@ def spread(values: list[float]) -> dict[str, float]:
 def inference_speeds(experiment: Experiment, batch: Any, repeats: int) -> list[float]:
     device = experiment.trainer.strategy.root_device
     known = traits(experiment.task.to(device).eval())
-    if known.network is experiment.task and isinstance(example := experiment.task.example_input_array, torch.Tensor):
+    example = experiment.task.example_input_array
+    if known.network is experiment.task and isinstance(example, torch.Tensor):
         batch = example[:1].repeat_interleave(known.size(batch)[0], dim=0).to(device)
     samples, targets = known.size(batch)
     done = int(targets) if known.unit == "tokens" else samples
