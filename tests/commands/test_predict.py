@@ -11,6 +11,8 @@ from PIL import Image
 
 import project
 from project.data import table_files
+from project.engine.evaluation import Weights
+from project.tools.predict import out_of_fold
 
 from tests.helpers import small
 from tests.made_up import flats, write_images
@@ -171,3 +173,13 @@ def test_answers_that_make_no_rows_are_refused(answer, message, refused, monkeyp
     monkeypatch.setattr(Answering, "predict_step", lambda self, batch, index, dataloader_idx=0: answer(batch[0]))
     assert message in refused("predict", plain_run(Answering, Asked).path)
     assert not Path("predictions.npz").exists()
+
+
+def test_folds_of_a_table_give_each_row_once_with_its_own_target(files):
+    settings = small("table_regressor", files) | {"data.folds": 2, "data.test_fraction": 0}
+    runs = [project.fit("table_regressor", settings | {"data.fold": fold}) for fold in range(2)]
+    out_of_fold([[Weights.of_run(run.path, "best", {})] for run in runs], Path("out.csv"))
+    out, table = (pd.read_csv(path, dtype={"flat": str}) for path in ("out.csv", files / "flats.csv"))
+    assert list(out["flat"]) == list(table["flat"]) and list(out["target"]) == pytest.approx(list(table["rent"]))
+    expected = np.choose(out["fold"], [run.predict(table)["prediction"] for run in runs])
+    np.testing.assert_allclose(out["prediction"], expected, rtol=1e-5)
