@@ -11,9 +11,10 @@ from matplotlib.lines import Line2D
 __all__: list[str] = []
 
 LOSSES = ("train/loss", "train_loss", "val/loss", "val_loss")
-STYLES = ("-", "--", ":", "-.")
+STYLES: tuple[Any, ...] = ("-", "--", ":", "-.")
 COLORS = 10  # in matplotlib's cycle
 MARKS: dict[str, dict[str, Any]] = {
+    "best": {"color": "C1", "marker": "*", "markersize": 14, "linestyle": "", "zorder": 3},
     "finished": {"color": "C0", "marker": "o", "linestyle": ""},
     "pruned": {"color": "0.6", "marker": "o", "linestyle": "", "fillstyle": "none"},
     "failed": {"color": "C3", "linestyle": ":", "linewidth": 1},

@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -90,7 +90,7 @@ def fit(settings: Settings, line: Connection, factors: list[float]) -> None:
     for_training(settings, callbacks=(Reporter(line, factors),)).fit()
 
 
-def steps(settings: Settings, factors: list[float] | None = None) -> Iterator[Step]:
+def steps(settings: Settings, factors: list[float] | None = None) -> Generator[Step, None, None]:
     """Trains until the iterator is closed. If the fit ends first, raises a RunError with the reason."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

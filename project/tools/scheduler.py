@@ -87,7 +87,7 @@ class Running:
 def run(plan: Plan, parallel: int) -> list[Trial]:
     """Run trials until the plan has no more. Returns those that failed."""
     slots: dict[int, Running] = {}
-    failed = []
+    failed: list[Trial] = []
     with Board() as board:
         try:
             while True:

@@ -105,7 +105,7 @@ class Search:
         }
 
     def _runs(self, tried: FrozenTrial) -> list[Trial]:
-        runs = []
+        runs: list[Trial] = []
         for repeat in self.repeats:
             changes = self._changes(tried.params) | repeat
             title = f"{tried.user_attrs['place']} of {self.count}"
@@ -200,16 +200,19 @@ class Search:
 
     def draw_results(self) -> None:
         """Each searched key against the score, in the sweep's folder."""
-        from project.run.plots import against_settings
+        from project.run.plots import Point, against_settings
 
-        points, metric = [], None
+        points: list[Point] = []
+        metric = None
         with self._locked():  # which also keeps two machines from writing the picture at once
+            best = self.study.best_value if self.study.get_trials(False, [TrialState.COMPLETE]) else None
             for tried in self._tried():
                 summary = self._runs(tried)[0].summary
                 name, value = score(summary) if summary else (None, None)
                 if tried.state == TrialState.COMPLETE and tried.value is not None:
                     metric = name
-                    points.append((self._changes(tried.params), signed(summary, tried.value), "finished"))
+                    status = "best" if tried.value == best else "finished"
+                    points.append((self._changes(tried.params), signed(summary, tried.value), status))
                 elif summary.get("status") == "pruned":
                     points.append((self._changes(tried.params), value, "pruned"))
                 elif tried.state == TrialState.PRUNED:

@@ -69,6 +69,7 @@ def check_trial(base: Settings, changes: Settings, folder: Path | None = None) -
 def checking(listed: list[Settings]) -> Iterator[Settings]:
     """A check takes about half a second, so a long list shows its progress."""
     with progress("checking", len(listed), "trials", quiet=True) as bar:
+        bar.unit_scale = False
         for changes in listed:
             yield changes
             bar.update()
