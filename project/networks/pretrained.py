@@ -46,7 +46,7 @@ class Pretrained(nn.Module):
             raise InputError(f"{self.name} needs images, or text that went through its tokenizer; use other data")
         transformers = library()
         self.images, self.causal = not info.tokens, "token_bytes" in info.preprocessing
-        self.pad = None if self.causal else info.preprocessing.get("pad")
+        self.pad: Any = None if self.causal else info.preprocessing.get("pad")
         head = "ImageClassification" if self.images else "CausalLM" if self.causal else "SequenceClassification"
         auto = getattr(transformers, f"AutoModelFor{head}")
         if info.architecture:

@@ -76,7 +76,8 @@ def summary_of(error: Exception) -> str:
 
 
 def trace(module: LightningModule, example: Example, kind: str) -> Any:
-    name, tensors, shapes = type(module).__name__, example.tensors(), ShapesCollection()
+    name, tensors = type(module).__name__, example.tensors()
+    shapes: Any = ShapesCollection()  # which `export` takes, though its annotation does not say so
     try:
         with torch.no_grad():
             module(*example.args, **example.kwargs)
