@@ -9,7 +9,7 @@ FOUND := $(shell $(BIN)/python $(VERSION))
 ASKED := $(if $(filter command,$(origin PYTHON)),$(shell $(PYTHON) $(VERSION)),$(FOUND))
 VENV := $(if $(filter $(ASKED),$(FOUND)),,venv)
 
-.PHONY: run install test quick lint format bench gpu venv
+.PHONY: run install test quick lint format notebooks bench gpu venv
 
 run: .venv/.run
 	$(BIN)/python -m project.cli fit --config $(RECIPE)
@@ -31,6 +31,9 @@ lint: install
 format: install
 	$(BIN)/ruff check --fix --select I .
 	$(BIN)/ruff format .
+
+notebooks: install
+	$(BIN)/python notebooks/refresh.py
 
 bench: install
 	$(BIN)/python -m benchmarks

@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from project.errors import InputError
 from project.run.files import atomic, csv_rows, writing
+from project.run.terminal import show
 from project.settings.compose import Source
 from project.settings.yaml_text import read_yaml, to_yaml
 
@@ -102,6 +103,18 @@ class RunFolder:
         from project.run.plots import curves
 
         return curves({"": read_rows(self.path)}, self.summary["main_metric"])
+
+    def _ipython_display_(self) -> None:
+        """As the result of a notebook's cell: the summary, and the curves."""
+        import pandas
+        from IPython.display import display
+
+        summary = self.summary
+        columns = {f"step {summary['step']:,}": summary["metrics"]}
+        if summary["best"]:
+            columns[f"best (step {summary['best_step']:,})"] = summary["best"]
+        table = pandas.DataFrame(columns).sort_index().map(show)
+        display(table.rename_axis(columns=f"{self.path.name}: {summary['status']}"), self.plot())
 
 
 def write_config(path: Path, config: dict[str, Any]) -> None:

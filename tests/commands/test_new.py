@@ -47,6 +47,7 @@ def test_a_project_in_plain_lightning_has_no_task_and_no_data_module_and_trains(
     cli("new", "lab", "--keep", "gan")
     code = written("lab")
     assert not re.search(r"class (Task|DataModule)\b", "".join(code.values()))
+    assert [name for name in code if name.endswith(".ipynb")] == ["notebooks/own_module.ipynb"]
     assert "hf" not in extras(code) and not re.search('"(new|generate)"', code["lab/cli.py"])
     words = ["--config", "gan", "--config", "debug", "--model.side", 12, "--data.path", files / "idx"]
     done = run_process(sys.executable, "-P", "-m", "lab.cli", "fit", *words, PYTHONPATH="lab")

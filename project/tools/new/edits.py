@@ -63,10 +63,10 @@ def extras(selection: Selection) -> dict[str, list[str]]:
     offered = tomllib.loads(selection.text("pyproject.toml"))["project"]["optional-dependencies"]
     code = {
         top: "".join(selection.text(path) for path in selection.kept if path.startswith(f"{top}/"))
-        for top in (OLD, "tests", "notebooks")
+        for top in (OLD, "tests")
     }
     named = code["tests"].lower().replace("parquet", "pyarrow")
-    wanted = {*re.findall(r'"\.\[(\w+)\]"', code[OLD]), *(["notebooks"] if code["notebooks"] else [])}
+    wanted = {*re.findall(r'"\.\[(\w+)\]"', code[OLD]), "notebooks"}
     dev = [name for name in offered["dev"] if name in CHECKERS or IMPORTED_AS.get(name, name) in named]
     return {name: libraries for name, libraries in offered.items() if name in wanted} | {"dev": dev}
 
@@ -89,9 +89,7 @@ def constraints(selection: Selection, kept: dict[str, list[str]]) -> str:
 
 
 def makefile(selection: Selection, kept: dict[str, list[str]]) -> str:
-    text = selection.text("Makefile")
-    for target in ["bench", *([] if "notebooks" in kept else ["notebooks"])]:
-        text = re.sub(rf"(?m)^{target}:.*\n(\t.*\n)+\n|(?<= ){target} ", "", text)
+    text = re.sub(r"(?m)^bench:.*\n(\t.*\n)+\n|(?<= )bench ", "", selection.text("Makefile"))
     text = without_lines(text, "-m benchmarks")
     text = re.sub(r"(?<=RECIPE \?= ).*", f"{start(easiest_first(selection.recipes)[0])} --config debug", text)
     return re.sub(r'(?<="\.\[)[\w,]+', ",".join(sorted(kept)), text)

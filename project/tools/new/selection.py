@@ -1,5 +1,6 @@
 """Which of the template's files a new project gets. Each is known by its path in a checkout."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatch
@@ -12,6 +13,7 @@ __all__: list[str] = []
 OLD = PACKAGE.name
 AROUND = ("pyproject.toml", "constraints.txt", "Makefile", ".gitignore", ".pre-commit-config.yaml", ".ci", ".github")
 FOLDERS = ("configs", "docs", "notebooks", "tests")
+FOR_NOTEBOOKS = ("notebooks/refresh.py", "notebooks/.gitignore")
 LITTER = ("__pycache__", "_template", ".ipynb_checkpoints", ".DS_Store", "runs", "wandb")
 
 RESEARCH = (f"{OLD}/networks/*", f"{OLD}/data/*", f"{OLD}/tasks/*", f"{OLD}/optim.py", f"{OLD}/hub.py")
@@ -47,7 +49,9 @@ class Selection:
     def __init__(self, recipes: Sequence[str]) -> None:
         self.recipes, self.files = recipes, template_files()
         self.kept = {
-            path for path in self.files if matches(path, [*AROUND, ".ci/*", ".github/*", "configs/overlays/*"])
+            path
+            for path in self.files
+            if matches(path, [*AROUND, ".ci/*", ".github/*", "configs/overlays/*", *FOR_NOTEBOOKS])
         }
         self.kept = {path for path in self.kept if not matches(path, NEVER)}
         self.add_package()
@@ -74,7 +78,9 @@ class Selection:
     def needs(self, path: str) -> set[str]:
         """The modules that a file names, and the configs in quotes, unless it goes through whichever recipes there are."""
         text = self.text(path)
-        words = [] if "recipes()" in text else re.findall(r'"([\w.]+)(?=\\?"| --)', text)
+        if path.endswith(".ipynb"):
+            text = "".join(line for cell in json.loads(text)["cells"] for line in cell["source"])
+        words = [] if "recipes()" in text else re.findall(r'"([\w.]+)(?="| --)', text)
         configs = {config for word in words for config in (f"configs/{word}.yaml", f"tests/{word}")}
         return self.modules_in(text) | configs & self.files.keys()
 
@@ -97,8 +103,6 @@ class Selection:
     def add_examples(self) -> None:
         examples = [path for path in self.files if matches(path, ["notebooks/*.ipynb", "configs/sweeps/*"])]
         self.kept |= {path for path in examples if self.needs(path) <= self.kept}
-        if any(path.startswith("notebooks/") for path in self.kept):
-            self.kept |= {path for path in self.files if path.startswith("notebooks/") and path not in examples}
 
     def add_tests(self) -> None:
         """A test goes along with its helpers, if these need nothing of the package that is left out."""
