@@ -7,7 +7,8 @@ import project
 from project.settings.compose import compose
 
 from tests.helpers import interrupted_in, small
-from tests.test_recipes import TASKS, loss_of
+from tests.tasks.test_recipes import TASKS
+from tests.test_recipes import loss_of
 
 COMPILED = ("deep_mlp", "text", "fashion_mnist")  # each takes a while
 on_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]

@@ -93,7 +93,9 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Settings:
 
 
 def plain(value: Any) -> Any:
-    """A path as text, and NumPy's numbers as Python's."""
+    """A path or a class as text, and NumPy's numbers as Python's."""
+    if isinstance(value, type) and "<" not in value.__qualname__:  # no path leads to a function's own class
+        return f"{value.__module__}.{value.__qualname__}"
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.tolist() if type(value).__module__ == "numpy" else value
@@ -139,6 +141,7 @@ def merge(base: Settings, changes: Mapping[str, Any]) -> Settings:
 
 
 def assign(settings: Settings, key: str, value: Any) -> None:
+    value = plain(value)
     if value is None and key in ("trainer", "wandb"):  # a heading with nothing under it
         return None
     if listed := list_around(settings, key):
@@ -155,8 +158,8 @@ def assign(settings: Settings, key: str, value: Any) -> None:
         for name in under(settings, key):
             del settings[f"{key}.{name}"]
     settings.pop(f"{key}+", None)
-    settings[key] = plain(value)
-    path = os.path.expanduser(value) if key in PATHS and isinstance(settings[key], str) else ""
+    settings[key] = value
+    path = os.path.expanduser(value) if key in PATHS and isinstance(value, str) else ""
     if os.path.exists(path):
         settings[key] = os.path.abspath(path)
     return None

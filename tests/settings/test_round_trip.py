@@ -180,6 +180,11 @@ def test_a_short_name_for_the_same_class_keeps_its_arguments():
     assert schema.resolve(merge(base, {"optimizer": "SGD"})) == base
 
 
+def test_a_class_from_python_stands_for_its_path():
+    settings = stored(compose([], {"model": Everything, "model.rate": 0.5, "model.kind": nn.Tanh}))
+    assert settings["model"] == MODEL[1] and (given(settings)["rate"], given(settings)["kind"]) == (0.5, nn.Tanh)
+
+
 class OddDefaults(LightningModule):
     def __init__(
         self,

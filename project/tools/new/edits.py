@@ -89,8 +89,9 @@ def constraints(selection: Selection, kept: dict[str, list[str]]) -> str:
 
 
 def makefile(selection: Selection, kept: dict[str, list[str]]) -> str:
-    text = re.sub(r"(?m)^bench:.*\n(\t.*\n)+\n|(?<= )bench ", "", selection.text("Makefile"))
-    text = without_lines(text, "-m benchmarks")
+    text = selection.text("Makefile").replace("-m benchmarks gpu", "-m pytest -m gpu")
+    for target in ["bench"] if "tests/test_gpu.py" in selection.kept else ["bench", "gpu"]:
+        text = re.sub(rf"(?m)^{target}:.*\n(\t.*\n)+\n|(?<= ){target} ", "", text)
     text = re.sub(r"(?<=RECIPE \?= ).*", f"{start(easiest_first(selection.recipes)[0])} --config debug", text)
     return re.sub(r'(?<="\.\[)[\w,]+', ",".join(sorted(kept)), text)
 

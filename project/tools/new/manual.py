@@ -14,6 +14,7 @@ from project.tools.new.starts import easiest_first, start
 
 __all__: list[str] = []
 
+TARGETS = {"make bench": "benchmarks/", "make gpu": "tests/test_gpu.py"}  # and what they run
 MARK = re.compile(r"^<!-- for: (.*) -->\n", re.MULTILINE)
 FENCE = r"```.*?\n```"
 LINK = re.compile(r"\[([^]]*)\]\(([\w./-]+)(?:#[\w-]*)?\)")
@@ -38,7 +39,7 @@ class Manual:
         self.pictures = [path for path in docs if path not in pages and f"({path[5:]})" in str(self.pages)]
 
     def files_named(self, name: str) -> set[str]:
-        name = "benchmarks/" if name == "make bench" or name.startswith("benchmarks") else name
+        name = TARGETS.get(name, "benchmarks/" if name.startswith("benchmarks") else name)
         places = (name, f"configs/{name}.yaml", f"{OLD}/commands/{name}.py", f"{OLD}/{name}", f"notebooks/{name}")
         return self.known & {*places} | self.selection.modules_in(name)
 

@@ -22,7 +22,14 @@ ONLY_WITH = {f"{OLD}/commands/generate.py": f"{OLD}/tasks/language_model.py", "t
 # These make and check the template's own releases.
 NEVER = (f"{OLD}/tools/new/*", f"{OLD}/commands/new.py", ".ci/installed", ".ci/slurm", "tests/fixtures/*")
 # The tests of the research. The machinery's take many minutes, and stay with the template.
-TESTS = ("tests/data/*", "tests/networks/*", "tests/tasks/*", "tests/test_optim.py", "tests/test_recipes.py")
+TESTS = (
+    "tests/data/*",
+    "tests/networks/*",
+    "tests/tasks/*",
+    "tests/test_optim.py",
+    "tests/test_gpu.py",
+    "tests/test_recipes.py",
+)
 
 
 def matches(path: str, patterns: Iterable[str]) -> bool:
@@ -80,7 +87,7 @@ class Selection:
         text = self.text(path)
         if path.endswith(".ipynb"):
             text = "".join(line for cell in json.loads(text)["cells"] for line in cell["source"])
-        words = [] if "recipes()" in text else re.findall(r'"([\w.]+)(?="| --)', text)
+        words = [] if re.search(r"recipes\(\)|test_recipes import", text) else re.findall(r'"([\w.]+)(?="| --)', text)
         configs = {config for word in words for config in (f"configs/{word}.yaml", f"tests/{word}")}
         return self.modules_in(text) | configs & self.files.keys()
 
