@@ -1,4 +1,4 @@
-# A 38M-parameter GPT on enwik8, sized for one GPU.
+# A 44M-parameter GPT on enwik8, sized for one GPU.
 # Time and result are not measured by this project. Published for a 12-layer Transformer of 44M: 1.11 bits a byte.
 model:
   class_path: project.tasks.language_model.LanguageModel
@@ -10,6 +10,8 @@ model:
         layers: 12
         heads: 8
         dropout: 0.1
+        shift: true
+        ngrams: [4096, 8192]
     optimizer:
       class_path: project.optim.Muon
       init_args:

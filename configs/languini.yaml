@@ -1,4 +1,4 @@
-# A 29M-parameter GPT on Languini Books, sized for one GPU: add --data.path books_16384.
+# A 63M-parameter GPT (34M of it hashed bigrams) on Languini Books, sized for one GPU: add --data.path books_16384.
 # Time and result are not measured by this project.
 model:
   class_path: project.tasks.language_model.LanguageModel
@@ -9,6 +9,8 @@ model:
         width: 512
         layers: 4
         heads: 8
+        shift: true
+        ngrams: [65536]
     optimizer:
       class_path: project.optim.Muon
       init_args:
