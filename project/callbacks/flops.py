@@ -1,5 +1,6 @@
 """The floating-point operations of a run's first optimizer step, by the formulas of torch's FLOP counter."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -17,7 +18,7 @@ __all__: list[str] = []
 aten = torch.ops.aten
 
 
-def recurrent(x: Tensor, weights: list[Tensor]) -> int:
+def recurrent(x: Tensor, weights: Sequence[Tensor]) -> int:
     """Each position is multiplied by each weight matrix."""
     return 2 * x.shape[:-1].numel() * sum(weight.numel() for weight in weights if weight.ndim == 2)
 
@@ -80,10 +81,11 @@ class Flops(Plumbing):
             self.per_sample = self.counter.total / self.samples
             self.on_train_batch_start = self.on_train_batch_end = None
 
-    def on_exception(self, *_: Any) -> None:
+    def on_exception(self, *args: Any, **kwargs: Any) -> None:
         self.watching.close()
 
-    on_train_epoch_end = on_exception  # a module that ends an epoch from `on_train_batch_start` skips the batch's end
+    # A module that ends an epoch from `on_train_batch_start` skips the batch's end.
+    on_train_epoch_end: Any = on_exception
 
     def state_dict(self) -> dict[str, Any]:
         return {"per_sample": self.per_sample}

@@ -130,7 +130,7 @@ class ImageData(SampleData):
             folder = cached(self.home, f"statistics-{info.fingerprint}", measure)
             statistics = json.loads((folder / "statistics.json").read_text())
             info.mean, info.std = statistics["mean"], statistics["std"]
-        if self.measure_patches and min(shape[1:]) > 1:
+        if self.measure_patches and info.mean and info.std and min(shape[1:]) > 1:
             info.patch_covariance = patch_covariance(splits["train"], info.mean, info.std)
         return info, splits
 

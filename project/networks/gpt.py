@@ -97,7 +97,7 @@ class GPT(nn.Module):
         x, hashes = self.embedding(tokens), tokens
         for table in self.ngrams:  # a hash of n tokens is made from that of the n - 1 before, and the latest
             hashes = ((F.pad(hashes + 1, (1, -1)) * 1_000_003 + tokens) % PRIME).square() % PRIME
-            x = x + table(hashes % table.num_embeddings)
+            x = x + table(hashes % table.num_embeddings)  # type: ignore[operator]
         return x
 
     def forward(self, tokens: Tensor, cache: list[Past] | None = None) -> Tensor:
