@@ -21,6 +21,7 @@ TASK = f"{OLD}/tasks/base.py"
 ONLY_WITH = {f"{OLD}/commands/generate.py": f"{OLD}/tasks/language_model.py", "tests/tiny_models.py": f"{OLD}/hub.py"}
 # These make and check the template's own releases.
 NEVER = (f"{OLD}/tools/new/*", f"{OLD}/commands/new.py", ".ci/installed", ".ci/slurm", "tests/fixtures/*")
+SLOW = ("tests/toy.*",)  # the tests that train it take minutes together
 # The tests of the research. The machinery's take many minutes, and stay with the template.
 TESTS = (
     "tests/data/*",
@@ -118,5 +119,5 @@ class Selection:
             group = {test}
             while more := {need for path in group if path not in self.kept for need in self.needs(path)} - group:
                 group |= more
-            if all(path.startswith("tests/") and not matches(path, NEVER) for path in group - self.kept):
+            if all(path.startswith("tests/") and not matches(path, NEVER + SLOW) for path in group - self.kept):
                 self.kept |= group - ONLY_WITH.keys() | {str(Path(test).with_name("__init__.py"))}
