@@ -156,4 +156,4 @@ def test_distilgpt2_knows_english_and_takes_a_step():
     assert "".join(task.eval().generate("The United States of", 8, temperature=0)) == " America"
     x, y = data.source("train", 1, torch.device("cpu"))[0]
     task.loss(task.train()(x), y).backward()  # a fit would write gigabytes
-    assert all(parameter.grad.isfinite().all() for parameter in task.parameters())
+    assert all(parameter.grad.isfinite().all() for parameter in task.parameters() if parameter.requires_grad)
