@@ -45,7 +45,7 @@ def kind_of_numbers(name: str, values: np.ndarray) -> str:
     different = pd.unique(values)
     if len(different) < 2:
         return "constant"
-    if len(different) == len(values) and (values % 1 == 0).all():
+    if len(different) == len(values) and (values == values.round()).all():
         counts_rows = len(values) > FEW and np.ptp(values) < 2 * len(values) and (np.diff(values) > 0).all()
         if counts_rows or ID_NAME.search(name):
             return "id-like"
