@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -12,6 +13,7 @@ import project
 from project.settings.compose import PACKAGE, ROOT, recipes
 
 from tests.helpers import run_process
+from tests.made_up import flats
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -60,3 +62,14 @@ def test_the_tutorial_runs(cli, sample):
 def test_the_python_example_runs():
     exec(*blocks("notebooks.md", "python"))
     assert list(project.compare()["step"]) == [100]
+
+
+@pytest.mark.slow
+def test_the_manual_of_tables_runs(files, cli):
+    shutil.copy(files / "flats.csv", "flats.csv")
+    flats(9, seed=1).drop(columns="rent").to_csv("new.csv", index=False)
+    for line in "".join(blocks("tables.md", "bash")).replace("\\\n", "").splitlines():
+        words = line.split()[3:]
+        cli(*words, *["--trainer.max_steps", 4] * (words[0] == "fit"))
+    exec(*blocks("tables.md", "python"), made := {})
+    pd.testing.assert_frame_equal(made["predicted"], pd.read_csv("rents.csv", dtype={"flat": str}), check_dtype=False)
