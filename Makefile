@@ -9,7 +9,7 @@ FOUND := $(shell $(BIN)/python $(VERSION))
 ASKED := $(if $(filter command,$(origin PYTHON)),$(shell $(PYTHON) $(VERSION)),$(FOUND))
 VENV := $(if $(filter $(ASKED),$(FOUND)),,venv)
 
-.PHONY: run install test quick lint format notebooks bench gpu venv
+.PHONY: run install test quick exhaustive lint format notebooks bench gpu venv
 
 run: .venv/.run
 	$(BIN)/python -m project.cli fit --config $(RECIPE)
@@ -20,7 +20,10 @@ test: install
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 quick: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not slow"
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not slow and not exhaustive"
+
+exhaustive: install
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m exhaustive
 
 lint: install
 	$(BIN)/ruff check .

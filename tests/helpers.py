@@ -13,11 +13,12 @@ from unittest import mock
 
 import pytest
 import torch
+from matplotlib.figure import Figure
 
 import project
 from project.engine.checkpoint_io import read_checkpoint
 from project.engine.cycle import Cycle
-from project.run.folder import read_rows
+from project.run.folder import RunFolder, read_rows
 from project.settings.compose import compose
 
 CLI = [sys.executable, "-m", "project.cli"]
@@ -84,7 +85,7 @@ def stopped_at_every_step(overrides, objects=dict, phase="step", config=()):
             cycle.request_stop()
         original(cycle, trainer, *args, **kwargs)
 
-    with mock.patch.object(Cycle, hook, signalling):
+    with mock.patch.object(Cycle, hook, signalling), mock.patch.object(RunFolder, "plot", lambda run: Figure((1, 1))):
         for stops in range(100):
             with suppress(KeyboardInterrupt):
                 if stops:

@@ -13,6 +13,7 @@ from benchmarks.processes import apart
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_every_stage_of_make_gpu_runs_in_a_rehearsal(capsys):
     assert main(["gpu", "--rehearse"]) == 0
     printed = capsys.readouterr().out

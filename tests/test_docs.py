@@ -50,6 +50,7 @@ def test_the_examples_of_ones_own_code_learn():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_tutorial_runs(cli, sample):
     Path("data").mkdir()
     shutil.copy(sample("tinyshakespeare.txt"), "data")

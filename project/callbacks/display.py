@@ -97,8 +97,9 @@ class Display:
             reasons = [getattr(callback, "stopping_reason_message", None) for callback in trainer.callbacks]
             print(f"stopped early: {next(filter(None, reasons), 'a time limit, a callback or the model asked to')}")
         hidden = ("train/lr", "train/epoch", "train/examples")
-        metrics = {key: value for key, value in sorted(results["metrics"].items()) if key not in hidden}
-        header = ["", f"step {trainer.global_step:,}"]
+        names = sorted(results["metrics"].keys() - hidden, key=lambda name: (name.startswith("speed/"), name))
+        metrics = {name: results["metrics"][name] for name in names}
+        header = ["", f"latest (by step {trainer.global_step:,})"]
         if results["best"]:
             header.append(f"best (step {results['best_step']:,})")
         print()

@@ -20,7 +20,7 @@ FAULTY = ["--config", "toy.yaml", "--run_dir", "run", "--trainer.callbacks", "[t
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGHUP])
+@pytest.mark.parametrize("signum", [signal.SIGINT, pytest.param(signal.SIGHUP, marks=pytest.mark.exhaustive)])
 def test_a_signal_to_all_processes_finishes_the_step_and_saves(signum):
     workers = ["--data.num_workers=1", "--data.persistent_workers=true"]
     stopped = run_process(*CLI, "fit", *FAULTY, *workers, FAULT=f"group 3 {signum}")

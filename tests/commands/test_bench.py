@@ -31,6 +31,7 @@ def test_it_sets_variants_side_by_side_in_a_table_json_and_wandb(cli):
 
 
 @pytest.mark.parametrize("recipe", recipes())
+@pytest.mark.exhaustive
 def test_it_measures_any_recipe(recipe, files, monkeypatch):
     monkeypatch.setattr(measuring, "product_rate", lambda trainer: 1e9)
     result = measuring.measure(compose(recipe, small(recipe, files)), steps=1, repeats=2)

@@ -30,6 +30,7 @@ for name in sys.argv[1:]:
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_every_network_gives_the_same_outputs_without_this_package(files, cli):
     expected = {}
     networks = {compose(recipe).get("model.network"): recipe for recipe in reversed(recipes()) if recipe != "gan"}

@@ -143,6 +143,7 @@ def test_two_tasks_are_two_ranks_and_a_failed_run_is_not_requeued(cli, cluster):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_sweep_runs_as_an_array_and_each_trial_once(cli, cluster):
     cli(
         *SUBMIT, "all", "--grid", f"wandb.name={ODD},b", "--grid", "model.optimizer.lr=0.1,1e30", "--slurm", "array=0-1"

@@ -24,6 +24,7 @@ from tests.plain import CALM, PLAIN
 pytestmark = pytest.mark.slow
 
 FAULTY = {"trainer.callbacks": ["tests.toy.Fault"]}
+TAKING_TURNS = {"trainer.strategy": "ddp_find_unused_parameters_true"}  # as Lightning needs for two optimizers
 HALVED = {"model.network.dropout": 0, "data.batch_size": 4, "trainer.devices": 2}
 
 
@@ -59,6 +60,7 @@ def on_two_nodes(commands):
                 node.terminate()
 
 
+@pytest.mark.exhaustive
 def test_every_kind_of_recipe_on_two_nodes(files):
     def kind(recipe):
         settings = compose(recipe)
@@ -66,7 +68,7 @@ def test_every_kind_of_recipe_on_two_nodes(files):
 
     kinds, commands, exact = list({kind(recipe): recipe for recipe in recipes()}.values()), [], {}
     for recipe in kinds:
-        settings = small(recipe, files) | FAULTY | ({"data.eval_batch_size": 3} if kind(recipe)[1] else {})
+        settings = small(recipe, files) | FAULTY | ({"data.eval_batch_size": 3} if kind(recipe)[1] else TAKING_TURNS)
         fit = ["fit", "--config", recipe, *flags(settings)]
         commands += [
             (None, 0, [*fit, f"--run_dir={recipe}/whole"]),
@@ -109,7 +111,7 @@ def test_every_kind_of_recipe_on_two_nodes(files):
     for recipe in kinds:
         assert_same_run(f"{recipe}/whole", f"{recipe}/stopped")
         run = project.Run(f"{recipe}/whole")
-        if final := run.summary["final"]:
+        if (final := run.summary["final"]) and run.data:  # a plain module may draw its own samples
             assert project.cli.main(["validate", str(run.path), "--checkpoint=last"]) == 0
             assert {key: run.summary["metrics"][key] for key in final} == pytest.approx(final, rel=1e-5)
     for recipe, settings in exact.items():
@@ -155,7 +157,7 @@ def test_plain_lightning_on_two_nodes_is_stock_lightning_and_resumes_exactly():
     torch.testing.assert_close(checkpoint("calm")["state_dict"], torch.load("stock0.pt"), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("strategy", ["ddp_spawn", "ddp_notebook"])
+@pytest.mark.parametrize("strategy", [pytest.param("ddp_spawn", marks=pytest.mark.exhaustive), "ddp_notebook"])
 def test_spawned_ranks_stop_resume_and_hand_their_weights_back(strategy):
     script = f"""
 import os, project, torch
@@ -174,7 +176,7 @@ if __name__ == "__main__":
     assert_close_runs("run", project.fit("toy.yaml", {"model.network.dropout": 0}))
 
 
-@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize("rank", [pytest.param(0, marks=pytest.mark.exhaustive), 1])
 def test_a_dead_rank_ends_the_job(rank, tmp_path):
     ended = run_process(*CLI, "fit", "--config=toy.yaml", *flags(HALVED | FAULTY), "--run_dir=run", FAULT=f"{rank} 7 9")
     assert ended.returncode in (1, -9) and "Traceback" not in ended.stderr

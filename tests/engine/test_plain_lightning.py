@@ -41,6 +41,7 @@ RANDOM_ONLY = {
     "persistent": ({}, {"kind": "own_sampler", "num_workers": 1, "persistent": True}, {"max_epochs": 2}),
     "stream_workers": ({}, {"kind": "stream", "num_workers": 2}, {"max_epochs": 2}),
 }
+RARE = dict.fromkeys(["persistent", "stream_workers", "shortest", "iterable", "weighted"], pytest.mark.exhaustive)
 
 
 def parts(model, data, noisy):
@@ -74,8 +75,9 @@ def test_where_nothing_is_random_the_weights_and_logs_are_stock_lightnings(case)
         assert list(run.metrics[name].dropna())[: len(expected)] == pytest.approx(expected, rel=1e-6), name
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
-@pytest.mark.parametrize("case", [*CASES, *(pytest.param(case, marks=pytest.mark.slow) for case in RANDOM_ONLY)])
+@pytest.mark.parametrize("case", [pytest.param(case, marks=RARE.get(case, ())) for case in CASES | RANDOM_ONLY])
 def test_a_stop_at_every_step_changes_nothing(case):
     model, data, flags = (CASES | RANDOM_ONLY)[case]
     whole = project.fit(overrides=settings(flags), **parts(model, data, noisy=True))

@@ -39,6 +39,7 @@ def test_without_transformers_the_error_gives_the_install_command(refused, monke
     assert 'pip install -e ".[hf]"' in refused("fit", "--config", "bert_throughput")
 
 
+@pytest.mark.exhaustive
 def test_a_pretrained_model_starts_from_its_published_weights(files):
     from huggingface_hub import hf_hub_download
     from safetensors import safe_open

@@ -20,6 +20,7 @@ each_network = pytest.mark.parametrize("recipe", {compose(name)["model.network"]
 
 
 @each_network
+@pytest.mark.exhaustive
 def test_it_trains_in_bf16(recipe, files):
     losses = [
         project.fit(recipe, small(recipe, files) | {"trainer.precision": precision, "trainer.max_steps": 1}).summary[
@@ -31,6 +32,7 @@ def test_it_trains_in_bf16(recipe, files):
 
 
 @each_network
+@pytest.mark.exhaustive
 def test_the_network_compiles_to_one_graph(recipe, files):
     graphs = []
 
