@@ -115,5 +115,5 @@ class Column:
         if self.kind == "category":
             return [], pd.Index(self.categories, dtype=object).get_indexer(cells.as_words(column))
         quantities = self.quantities(column)
-        scaled = [np.nan_to_num(np.interp(quantities[name], *points)) for name, points in self.scales.items()]
+        scaled = [np.nan_to_num(np.interp(quantities[name], xs, ys)) for name, (xs, ys) in self.scales.items()]
         return scaled, np.isnan(next(iter(quantities.values()))) - 1

@@ -24,7 +24,8 @@ def damaged_defaults(constructor: Any) -> dict[str, Any]:
         alone = ArgumentParser(exit_on_error=False, parser_mode=PARSER_MODE)
         add = alone.add_class_arguments if isinstance(constructor, type) else alone.add_function_arguments
         with suppress(Exception), warnings.catch_warnings(action="ignore"):  # also where the two cannot be compared
-            add(constructor, skip={*known} - {name}, fail_untyped=False)
+            others: set[Any] = known.keys() - {name}
+            add(constructor, skip=others, fail_untyped=False)
             default = alone.parse_object({})
             damaged[name] = from_yaml(written := alone.dump(default, skip_validation=True))[name]
             if alone.parse_string(written) == default:

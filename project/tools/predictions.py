@@ -83,6 +83,7 @@ class Spool(Callback):
         if not self.rows:
             raise InputError("there is nothing to predict for; give --input, or check trainer.limit_predict_batches")
         self.values.flush()
+        assert self.dtype is not None
         records = np.asarray(np.memmap(self.values, self.dtype, "r+", shape=self.rows))
         return {name: records[name] for name in records.dtype.names or ()}
 

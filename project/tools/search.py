@@ -43,7 +43,8 @@ def distribution(values: Range | list[Any]) -> BaseDistribution:
         return CategoricalDistribution([str(value) for value in values])
     if values.kind == "int":
         return IntDistribution(values.low, values.high)
-    return FloatDistribution(*sorted([values.low, values.high]), log=values.kind == "log")
+    low, high = sorted([values.low, values.high])
+    return FloatDistribution(low, high, log=values.kind == "log")
 
 
 def signed(summary: dict[str, Any], value: float) -> float:
@@ -61,10 +62,10 @@ class Search:
         self.taken: dict[Path, int] = {}  # the number in the study, of each run that this process has started
         self.journal = run_dir / JOURNAL
         # Optuna's own lock is a link, which a killed process would leave behind.
-        self.lock: Any = FileLock(run_dir / ".study.lock")
+        self.lock = FileLock(run_dir / ".study.lock")
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         with self._locked():
-            self.storage = JournalStorage(JournalFileBackend(str(self.journal), self.lock))
+            self.storage = JournalStorage(JournalFileBackend(str(self.journal), self.lock))  # type: ignore[arg-type]
             self.study = optuna.create_study(storage=self.storage, study_name="search", load_if_exists=True)
             repeats = {key: [str(repeat[key]) for repeat in self.repeats] for key in self.repeats[0]}
             self._check_same(config | self.distributions | repeats)
