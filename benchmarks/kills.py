@@ -38,7 +38,11 @@ def command(words: list[str]) -> None:
     os.environ.update(PROJECT_DATA_DIR="data", WANDB_MODE="disabled")
     sys.argv[1:], sys.stdout = words, Path(os.devnull).open("w")  # noqa: SIM115
     sys.stderr = Path("errors.txt").open("w", buffering=1)  # noqa: SIM115
-    runpy.run_module("project.cli", run_name="__main__")
+    try:
+        runpy.run_module("project.cli", run_name="__main__")
+    finally:  # multiprocessing would turn a signal during its own clean-up into status 1
+        for signum in STOPPING:
+            signal.signal(signum, signal.SIG_IGN)
 
 
 def run(words: list[str], seconds: float | None = None, signum: int = 0) -> bool:

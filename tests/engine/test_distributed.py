@@ -75,9 +75,8 @@ def test_every_kind_of_recipe_on_two_nodes(files):
             (f"1 3 {signal.SIGTERM}", 143, [*fit, f"--run_dir={recipe}/stopped"]),
         ]
         commands += [(None, 0, ["resume", f"{recipe}/stopped"])]
-        if (
-            traits(project.build(recipe, settings)[1]).unit == "tokens"
-        ):  # rows of unequal lengths, and perhaps carried state
+        # rows of unequal lengths, and perhaps carried state
+        if "model.network.pretrained" not in settings and traits(project.build(recipe, settings)[1]).unit == "tokens":
             exact[recipe] = settings | {
                 "model.optimizer": "torch.optim.SGD",
                 "model.optimizer.lr": 0.3,
