@@ -35,6 +35,7 @@ def test_links_lead_somewhere_and_the_readme_links_the_page(page):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_examples_of_ones_own_code_learn():
     shutil.copytree(PACKAGE, "project")
     for block in blocks("your-own.md", "python|yaml"):

@@ -133,6 +133,7 @@ def test_a_job_that_is_requeued_twice_ends_as_an_unbroken_run(cli, refused, clus
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_two_tasks_are_two_ranks_and_a_failed_run_is_not_requeued(cli, cluster):
     cli(*SUBMIT, "two", "--slurm", "ntasks-per-node=2", "--model.optimizer.lr", 1e30)
     until(ended)

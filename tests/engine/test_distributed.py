@@ -118,6 +118,7 @@ def test_every_kind_of_recipe_on_two_nodes(files):
         assert_close_runs(project.resume(f"{recipe}/moved", alone), project.fit(recipe, settings | alone))
 
 
+@pytest.mark.exhaustive
 def test_two_devices_make_one_run_and_a_signal_to_one_stops_both():
     stopped = run_process(
         *CLI, "fit", "--config=toy.yaml", *flags(HALVED | FAULTY), "--wandb.mode=offline", FAULT=f"1 6 {signal.SIGTERM}"

@@ -41,7 +41,10 @@ RANDOM_ONLY = {
     "persistent": ({}, {"kind": "own_sampler", "num_workers": 1, "persistent": True}, {"max_epochs": 2}),
     "stream_workers": ({}, {"kind": "stream", "num_workers": 2}, {"max_epochs": 2}),
 }
-RARE = dict.fromkeys(["persistent", "stream_workers", "shortest", "iterable", "weighted"], pytest.mark.exhaustive)
+RARE = dict.fromkeys(
+    ["persistent", "stream_workers", "shortest", "iterable", "weighted", "ragged", "two_val", "seeded", "streams"],
+    pytest.mark.exhaustive,
+)
 
 
 def parts(model, data, noisy):

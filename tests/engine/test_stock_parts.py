@@ -85,6 +85,7 @@ def test_a_callback_gives_the_weights_that_it_gives_in_stock_lightning(name):
 @both
 @pytest.mark.slow
 @pytest.mark.parametrize("name", TRAINING)
+@pytest.mark.exhaustive
 def test_a_run_with_a_callback_resumes_exactly(name, base):
     arguments = TRAINING[name] | ({"monitor": "train/loss"} if name == "EarlyStopping" and base is TASK else {})
     settings = (

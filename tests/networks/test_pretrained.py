@@ -131,6 +131,7 @@ def real(recipe, overrides):
 
 @pytest.mark.hub
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_minilm_learns_a_word_in_a_few_steps(files):
     settings = {"data.path": str(files / "reviews.csv"), "data.text": "review", "data.target": "verdict"}
     trainer, task, data = real("text_classifier", settings | {"data.batch_size": 8, "trainer.max_steps": 18})
@@ -140,6 +141,7 @@ def test_minilm_learns_a_word_in_a_few_steps(files):
 
 @pytest.mark.hub
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_dinov2_tells_red_from_blue_in_a_few_steps(files):
     settings = {"data.path": str(files / "images"), "data.batch_size": 8, "trainer.max_steps": 6}
     trainer, task, data = real("image_finetune", settings)

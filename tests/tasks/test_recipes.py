@@ -78,6 +78,7 @@ class HostReads(TorchDispatchMode):
 
 
 @each_task
+@pytest.mark.exhaustive
 def test_no_value_is_read_back_between_logging_steps(recipe, files, monkeypatch):
     if recipe == "text_classifier":
         pytest.skip("transformers reads the padding mask, to see whether it can drop it")
