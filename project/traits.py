@@ -70,6 +70,11 @@ def traits(module: LightningModule) -> Traits:
     return getattr(module, "run_traits", Traits)(module)
 
 
+def has_loader(name: str, module: LightningModule, data: Any) -> bool:
+    """Whether either of them defines the hook `name`, such as `test_dataloader`."""
+    return any(part is not None and is_overridden(name, part) for part in (module, data))
+
+
 def builds_late(module: LightningModule) -> bool:
     """Whether its layers may be missing until the Trainer has set it up."""
     return is_overridden("setup", module) or is_overridden("configure_model", module)

@@ -1,7 +1,6 @@
 """What a fit prints: a short header, one bar (or plain lines), a table of results, and the next command to try."""
 
 import math
-import os
 import sys
 import time
 from typing import Any
@@ -12,7 +11,7 @@ from tqdm import tqdm
 
 from project.callbacks.record import Record, parameters_of
 from project.callbacks.steps import Steps
-from project.run.terminal import command, print_table, show
+from project.run.terminal import command, near, print_table, show
 from project.traits import described, traits
 
 __all__: list[str] = []
@@ -31,7 +30,7 @@ class Display:
 
     @property
     def folder(self) -> str:
-        return min(os.path.relpath(self.record.path), str(self.record.path), key=len)
+        return near(self.record.path)
 
     def header(self, trainer: Any, module: LightningModule) -> None:
         known, data, total = traits(module), described(trainer.datamodule), self.steps.total

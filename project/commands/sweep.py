@@ -1,12 +1,11 @@
 """Train over a grid, random draws, a search or folds. The same command again finishes what is left."""
 
-import os
 from argparse import Namespace
 
 from project.commands.arguments import Parser, as_path, import_lightning
 from project.commands.compare import print_comparison
 from project.errors import InputError, RunError
-from project.run.terminal import command, show
+from project.run.terminal import command, near, show
 from project.settings.compose import compose
 from project.tools.compare import Comparison, find_runs
 from project.tools.grid import OUT_OF_FOLD, PICTURE, REPEATS
@@ -30,10 +29,6 @@ def sweep_from(args: Namespace) -> Sweep:
         raise InputError("a key is in --grid twice; give all its values at once, as KEY=A,B")
     settings = compose(args.config, args.overrides)
     return Sweep(settings, grid, args.run_dir, args.draws, args.seed, args.parallel, args.search, args.folds)
-
-
-def near(path: os.PathLike[str]) -> str:
-    return min(os.path.relpath(path), str(path), key=len)
 
 
 def print_best(sweep: Sweep, comparison: Comparison) -> None:

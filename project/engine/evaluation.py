@@ -23,7 +23,7 @@ from project.run.tracking import Tracker, Wandb
 from project.settings import schema
 from project.settings.compose import Settings, Source, compose, flatten, merge
 from project.settings.signatures import info_parameter
-from project.traits import builds_late, described, traits
+from project.traits import builds_late, described, has_loader, traits
 
 __all__: list[str] = []
 
@@ -130,7 +130,7 @@ def evaluate(weights: Weights, split: str) -> dict[str, float] | None:
         raise InputError(f"{type(module).__name__} has no `{step}`; write it, and log the metrics there")
     if described(data):
         data.loader(split)  # refuses a split that the data lacks
-    elif not any(part is not None and is_overridden(f"{split}_dataloader", part) for part in (module, data)):
+    elif not has_loader(f"{split}_dataloader", module, data):
         raise InputError(f"{type(data or module).__name__} has no `{split}_dataloader`; write it")
     if getattr(trainer, f"limit_{split}_batches") == 0:
         raise InputError(f"trainer.limit_{split}_batches is 0, so there is nothing to evaluate; set it to 1.0")

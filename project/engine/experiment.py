@@ -26,7 +26,7 @@ from project.run.terminal import command
 from project.settings import schema
 from project.settings.compose import Settings, nest
 from project.settings.signatures import info_parameter
-from project.traits import builds_late, described, traits
+from project.traits import builds_late, described, has_loader, traits
 
 __all__: list[str] = []
 
@@ -174,7 +174,7 @@ def for_training(settings: Settings, **options: Any) -> Experiment:
         if not is_overridden(method, module):
             other = ", or set `optimizer` in the config" if method == "configure_optimizers" else ""
             raise InputError(f"{type(module).__name__} has no `{method}`; write it{other}")
-    if not any(part is not None and is_overridden("train_dataloader", part) for part in (module, experiment.data)):
+    if not has_loader("train_dataloader", module, experiment.data):
         raise InputError(
             f"there is no data: set `data`, or write {type(module).__name__}.train_dataloader\n"
             "data that was given in Python is needed again: pass `datamodule=`"

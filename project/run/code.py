@@ -28,8 +28,8 @@ def source_files(parts: Iterable[Any]) -> dict[str, Path]:
     }
 
 
-def digests(parts: Iterable[Any]) -> dict[str, str]:
-    return {name: hashlib.sha256(file.read_bytes()).hexdigest()[:16] for name, file in source_files(parts).items()}
+def digests(files: dict[str, Path]) -> dict[str, str]:
+    return {name: hashlib.sha256(file.read_bytes()).hexdigest()[:16] for name, file in files.items()}
 
 
 def uncommitted(files: Iterable[Path]) -> bytes:
@@ -48,8 +48,9 @@ def uncommitted(files: Iterable[Path]) -> bytes:
 
 
 def store_code(run: Path, resumes: int, parts: list[Any]) -> None:
-    write_json(run / "code" / "digests.json", digests(parts))
-    if patch := uncommitted(source_files(parts).values()):
+    files = source_files(parts)
+    write_json(run / "code" / "digests.json", digests(files))
+    if patch := uncommitted(files.values()):
         with atomic(run / "code" / (f"resume-{resumes}.diff" if resumes else "start.diff")) as partial:
             partial.write_bytes(patch)
 
@@ -60,4 +61,4 @@ def changed_code(run: Path, parts: list[Any]) -> list[str]:
         before = json.loads((run / "code" / "digests.json").read_bytes())
     except (OSError, ValueError):
         return []
-    return [name for name, digest in digests(parts).items() if before.get(name, digest) != digest]
+    return [name for name, digest in digests(source_files(parts)).items() if before.get(name, digest) != digest]

@@ -17,6 +17,11 @@ __all__: list[str] = []
 LINE_SECONDS = 5.0  # between two plain lines of progress
 
 
+def near(path: os.PathLike[str]) -> str:
+    """The shorter of the path as it is, and as seen from the working directory."""
+    return min(os.path.relpath(path), str(path), key=len)
+
+
 def command(*words: object) -> str:
     """A command line of this package, quoted for a shell."""
     return shlex.join(["python", "-m", "project.cli", *map(str, words)])

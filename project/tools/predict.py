@@ -27,7 +27,7 @@ from project.errors import InputError
 from project.run.files import atomic, csv_rows
 from project.settings.compose import Settings
 from project.tools.predictions import Predictions, Spool, numbered
-from project.traits import described, traits
+from project.traits import described, has_loader, traits
 
 __all__: list[str] = []
 
@@ -40,7 +40,7 @@ def held_out(experiment: Experiment, split: str | None, spool: Spool) -> dict[st
     if not described(data):
         if not is_overridden("predict_step", module) and not is_overridden("forward", module):
             raise InputError(f"{type(module).__name__} has no `predict_step`; write it, and return a tensor from it")
-        if not any(part is not None and is_overridden("predict_dataloader", part) for part in (module, data)):
+        if not has_loader("predict_dataloader", module, data):
             raise InputError(
                 f"{type(data or module).__name__} has no `predict_dataloader`; write it, "
                 "or give --input an .npy or .npz file of inputs for `forward`"
