@@ -1,4 +1,4 @@
-"""The time of a step of a tiny model, against stock Lightning with `self.log` for the same five metrics."""
+"""A step of a tiny task, against stock Lightning: with `self.log` for the same five metrics, and with everything off."""
 
 from collections.abc import Iterator
 from time import perf_counter
@@ -14,7 +14,7 @@ from torch.utils.data import TensorDataset
 import project
 from project.data.samples import Arrays, SampleData, describe
 
-from benchmarks.timing import faster, in_turns
+from benchmarks.timing import faster, in_turns, within
 
 STEPS, ROWS, FEATURES, CLASSES = 1000, 32, 16, 4
 
@@ -30,13 +30,21 @@ class Noise(SampleData):
         return describe({"train": arrays}, list("abcd"))
 
 
-class Stock(LightningModule):
+class Silent(LightningModule):
     def __init__(self) -> None:
         super().__init__()
         self.network, self.mark = Tiny(FEATURES, CLASSES), perf_counter()
 
     def training_step(self, batch: Any) -> torch.Tensor:
-        loss, now = F.cross_entropy(self.network(batch[0]), batch[1]), perf_counter()
+        return F.cross_entropy(self.network(batch[0]), batch[1])
+
+    def configure_optimizers(self) -> Any:
+        return torch.optim.AdamW(self.parameters(), fused=True)
+
+
+class Logging(Silent):
+    def training_step(self, batch: Any) -> torch.Tensor:
+        loss, now = super().training_step(batch), perf_counter()
         self.log("train/loss", loss)
         self.log("train/lr", self.trainer.optimizers[0].param_groups[0]["lr"])
         self.log("train/epoch", self.global_step / STEPS)
@@ -44,9 +52,6 @@ class Stock(LightningModule):
         self.log("speed/samples_per_second", ROWS / (now - self.mark))
         self.mark = now
         return loss
-
-    def configure_optimizers(self) -> Any:
-        return torch.optim.AdamW(self.parameters(), fused=True)
 
 
 class Clock(Callback):
@@ -59,14 +64,13 @@ class Clock(Callback):
             self.seconds = (perf_counter() - self.began) / (STEPS - 1)
 
 
-def stock() -> float:
-    """With batches made in advance, no progress bar, and a CSV logger."""
+def stock(logs: bool) -> float:
+    """With batches made in advance, and no progress bar."""
     batches = TensorDataset(torch.randn(STEPS, ROWS, FEATURES), torch.randint(CLASSES, (STEPS, ROWS)))
     off: dict[str, Any] = dict(enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False)
-    trainer = Trainer(
-        accelerator="cpu", max_steps=STEPS, logger=CSVLogger("stock"), callbacks=[clock := Clock()], **off
-    )
-    trainer.fit(Stock(), (batch for batch in list(zip(*batches.tensors, strict=True))))
+    clock = Clock()
+    trainer = Trainer(accelerator="cpu", max_steps=STEPS, logger=logs and CSVLogger("stock"), callbacks=[clock], **off)
+    trainer.fit(Logging() if logs else Silent(), (batch for batch in list(zip(*batches.tensors, strict=True))))
     return clock.seconds
 
 
@@ -81,5 +85,6 @@ def ours() -> float:
 
 
 def rows() -> Iterator[str]:
-    times = in_turns({"ours": ours, "stock": stock}, turns=9)
-    yield faster("step of a tiny model, against stock Lightning", times["stock"], times["ours"], "µs", 2.5)
+    times = in_turns({"silent": lambda: stock(logs=False), "ours": ours, "logging": lambda: stock(logs=True)}, turns=9)
+    yield faster("step of a tiny task, against stock Lightning that logs", times["logging"], times["ours"], "µs", 2.5)
+    yield within("step of a tiny task, against a Trainer with all off", times["silent"], times["ours"], "µs", 1.25)
