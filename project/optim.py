@@ -94,7 +94,8 @@ class EMA:
         if means[0].dtype != weights[0].dtype:
             weights = [each.to(mean.dtype) for mean, each in zip(means, weights, strict=True)]
         torch._foreach_lerp_(means, weights, 1 - self.decay_at(update))
-        if buffers := list(network.buffers()):
+        buffers = list(network.buffers())
+        if buffers:
             torch._foreach_copy_(list(averaged.buffers()), buffers)
 
 

@@ -81,7 +81,8 @@ def iterate(settings: Settings, name: str, objects: Settings) -> Generator[Stats
         atexit.unregister(stop)
         stop()
         while not handover.out.empty():  # a failure to save on the way out is the caller's to know
-            if isinstance(late := handover.out.get(), Exception):
+            late = handover.out.get()
+            if isinstance(late, Exception):
                 raise late
     if isinstance(message, BaseException):
         raise message

@@ -123,5 +123,6 @@ class Display:
             self.bar.close()
 
     def _print_wandb(self) -> None:
-        if where := self.record.wandb:
+        where = self.record.wandb
+        if where:
             print(f"W&B    {'offline; to upload: ' if where.startswith('wandb sync') else ''}{where}")

@@ -92,12 +92,14 @@ class Record(Plumbing):
             return
         step = trainer.global_step
         for name in USUAL:
-            if not math.isfinite(loss := row.get(name, 0)):
+            loss = row.get(name, 0)
+            if not math.isfinite(loss):
                 raise RunError(f"the validation loss at step {step} is not finite ({loss}); lower the learning rate")
         self.results["metrics"] |= self.latest
         if validation is not None:
             self.results["final"] = {key: self.latest[key] for key in validation if key in self.latest}
-        if tracker := self.logger.tracker:
+        tracker = self.logger.tracker
+        if tracker:
             tables = {} if validation is None else traits(module).tables()
             runs.append_row(self.path, {"step": step} | self.latest)
             self.rows += 1
@@ -109,7 +111,8 @@ class Record(Plumbing):
     def judge(self, trainer: Trainer) -> bool:
         """Whether the monitored metric is the best so far. The first rank's figure counts."""
         logged = {key: float(value) for key, value in trainer.callback_metrics.items()} | self.latest
-        if not (name := self.monitor.choose(logged)):
+        name = self.monitor.choose(logged)
+        if not name:
             return False
         score = trainer.strategy.broadcast(logged[name])
         better = math.isfinite(score) and self.monitor.improves(score, self.results["best"].get(name))

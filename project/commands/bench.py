@@ -80,5 +80,6 @@ def main(words: list[str]) -> None:
     print(f"\nwrote  {output}")
     for trace in filter(None, traces):
         print(f"trace  {trace}")
-    if where := tracker.finish():
+    where = tracker.finish()
+    if where:
         print(f"W&B    {where}")

@@ -18,7 +18,8 @@ GB = 2**30
 def choose_split(settings: Settings, limit: float) -> Settings:
     from project.tools import tune
 
-    if reason := tune.why_not_split(settings):
+    reason = tune.why_not_split(settings)
+    if reason:
         notice(f"the batch stays as it is, as {reason}")
         return {}
     tried = []

@@ -7,8 +7,10 @@ from project.run.terminal import print_table
 def main(words: list[str], command: str = "validate", split: str = "val") -> None:
     parser = Parser(command, __doc__, settings=True)
     parser.add_weights()
-    if weights := weights_from(parser.parse(words)):
+    weights = weights_from(parser.parse(words))
+    if weights:
         from project.engine.evaluation import evaluate
 
-        if metrics := evaluate(weights, split):
+        metrics = evaluate(weights, split)
+        if metrics:
             print_table(["", weights.path.name], sorted(metrics.items()))

@@ -39,7 +39,8 @@ def pair_up(names: Iterable[str], path: Path) -> dict[str, tuple[str, str]]:
     names = list(names)
     found: dict[tuple[str, str], list[str]] = {}
     for name in names:
-        if meaning := meaning_of(name):
+        meaning = meaning_of(name)
+        if meaning:
             found.setdefault(meaning, []).append(name)
     pairs = {}
     for split, key in {"train": "train" if ("train", "x") in found else "", "val": "val", "test": "test"}.items():
@@ -50,7 +51,8 @@ def pair_up(names: Iterable[str], path: Path) -> dict[str, tuple[str, str]]:
             ending = key and f"_{key}"
             raise InputError(f"{path} needs arrays named x{ending} and y{ending}, but has: {', '.join(names)}")
         x, y = (sorted(PLAIN.intersection(rivals) or rivals) for rivals in (x, y))
-        if rivals := next((rivals for rivals in (x, y) if len(rivals) > 1), None):
+        rivals = next((rivals for rivals in (x, y) if len(rivals) > 1), None)
+        if rivals:
             raise InputError(f"{' and '.join(rivals)} in {path} mean the same; keep one, or rename the others")
         pairs[split] = x[0], y[0]
     return pairs
@@ -102,6 +104,7 @@ def numbers(array: np.ndarray, where: str, first: int = 0, double: bool = False)
     fits_memory(dtype.itemsize * array.size, f"{where}, as {dtype},", "use fewer rows")
     with np.errstate(over="ignore"):
         array = array.astype(dtype, copy=False)
-    if len(rows := np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(axis=1))):
+    rows = np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(axis=1))
+    if len(rows):
         raise InputError(f"{where} has a NaN or an infinity in row {first + rows[0]}; fill in or drop such rows")
     return array

@@ -122,7 +122,8 @@ def as_dates(column: pd.Series, day_first: bool | None) -> pd.DatetimeIndex:
     day_first = day_comes_first(column) if day_first is None else day_first
 
     def unmistakable(text: str) -> str | None:
-        if date := DAY_AND_MONTH.fullmatch(text):
+        date = DAY_AND_MONTH.fullmatch(text)
+        if date:
             day, month = (date[1], date[2]) if day_first else (date[2], date[1])
             return f"{month}/{day}/{date[3]}{date[4] or ''}" if int(month) <= 12 else None
         return text if DATE.fullmatch(text.lower()) else None

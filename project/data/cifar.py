@@ -97,14 +97,16 @@ class CIFAR10(ImageData):
         return files
 
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
-        self.path = str(path := self.locate())
+        path = self.locate()
+        self.path = str(path)
         files, width = self.read(path), self.LABEL_BYTES + 3 * 32 * 32
 
         def records(name: str) -> np.ndarray:
             if not files.get(name) or len(files[name]) % width:
                 raise InputError(f"{name} in {path} is missing or cut short; get it again from {self.URL}")
             table = np.frombuffer(files[name], np.uint8).reshape(-1, width)
-            if (label := table[:, self.LABEL_BYTES - 1].max()) >= self.CLASSES:
+            label = table[:, self.LABEL_BYTES - 1].max()
+            if label >= self.CLASSES:
                 raise InputError(f"{name} in {path} has label {label}, of {self.CLASSES} classes; get it again")
             return table
 

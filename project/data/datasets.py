@@ -127,7 +127,8 @@ class Datasets(SampleData):
         return {name: replace(whole, dataset=Subset(whole.dataset, part.tolist())) for name, part in parts.items()}
 
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
-        if (train := self.datasets["train"]) is None:
+        train = self.datasets["train"]
+        if train is None:
             raise InputError("no data set; set data.train, or, if it was given in Python, pass `dataset=` again")
         given = {name: dataset for name, dataset in self.datasets.items() if dataset is not None}
         splits = {name: Collated(dataset, name, collate=self.collate) for name, dataset in given.items()}

@@ -35,7 +35,8 @@ def read_blocks(file: Path, decompress: bool = False) -> Iterator[bytes]:
 def as_utf8(blocks: Iterable[bytes], file: Path, encoding: str | None) -> Iterator[bytes]:
     """Drop the byte-order mark, make every line end `\\n`, and drop a character that the file's end cuts off."""
     ways_out = "give its encoding, such as --data.encoding cp1252, or use --data.raw true for the bytes as they are"
-    if kinds := NOT_TEXT.intersection(suffix.lower() for suffix in file.suffixes):
+    kinds = NOT_TEXT.intersection(suffix.lower() for suffix in file.suffixes)
+    if kinds:
         ways_out = f"it is a {min(kinds)} file; unpack it, or save what it holds as plain text"
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     decoder, done = None, 0

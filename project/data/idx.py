@@ -22,7 +22,8 @@ class IDX(ImageData):
         return existing(self.path, "a folder of IDX files")
 
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
-        self.path = str(folder := self.locate())
+        folder = self.locate()
+        self.path = str(folder)
         x, y, test_x, test_y = (read_idx(folder, name) for name in FILES)
         if (len(x), len(test_x), x.shape[1:]) != (len(y), len(test_y), test_x.shape[1:]):
             raise InputError(

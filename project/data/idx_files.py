@@ -28,7 +28,8 @@ def find(folder: Path, name: str) -> Path | None:
 
 
 def read_idx(folder: Path, name: str) -> np.ndarray:
-    if not (file := find(folder, name)):
+    file = find(folder, name)
+    if not file:
         raise InputError(f"{folder} has no {name} or {name}.gz; give --data.path the folder of the four IDX files")
     dimensions = 3 if "images" in name else 1
     with reading(file, "IDX"), file.open("rb") as plain:

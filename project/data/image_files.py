@@ -81,7 +81,8 @@ def measure_ranges(files: Sequence[Path]) -> dict[str, list[float]]:
     with progress("measuring", len(files), "images", quiet=True) as bar:
         for file in files:
             with opening(file) as image:
-                if kind := deep_kind(image):
+                kind = deep_kind(image)
+                if kind:
                     values = deep_values(image)
                     finite = values[np.isfinite(values)]
                     extremes.setdefault(kind, []).extend([finite.min(), finite.max()] if finite.size else [])
@@ -106,7 +107,8 @@ def decode(file: Path, shape: Sequence[int], ranges: Ranges | None = None) -> np
     """The centre of the upright image, on white where it is transparent, scaled to (1 or 3 channels, height, width)."""
     channels, height, width = shape
     with opening(file) as opened:
-        if kind := deep_kind(opened):  # `convert` would clip it
+        kind = deep_kind(opened)
+        if kind:  # `convert` would clip it
             values = deep_values(opened)
             black, white = {"16-bit": [0, 65536], **(ranges or {})}.get(kind) or black_and_white(values)
             levels = np.nan_to_num((values - black) * 256 / (white - black)).clip(0, 255)

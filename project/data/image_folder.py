@@ -89,7 +89,8 @@ class ImageFolder(ImageData):
         return side
 
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
-        self.path = str(root := existing(self.path, "a folder that has a folder of images for each class"))
+        root = existing(self.path, "a folder that has a folder of images for each class")
+        self.path = str(root)
         folder = root if root.is_dir() else self.unpack(root)
         found = self.find(folder)
         classes = keep_trained(list(found["train"]), self.inherited) if found["train"] else []
@@ -100,7 +101,8 @@ class ImageFolder(ImageData):
             )
         places = {name: place for place, name in enumerate(classes)}
         for split, groups in found.items():
-            if unknown := min(groups.keys() - places, default=None):
+            unknown = min(groups.keys() - places, default=None)
+            if unknown:
                 fix = suggestion(unknown, classes) or "; add it or remove it"
                 raise InputError(f"the class {unknown} is in {split}/ but not in train/ of {root}{fix}")
         files = [file for groups in found.values() for group in groups.values() for file in group]

@@ -27,7 +27,8 @@ def class_name(folder: Path) -> str:
 
 
 def by_class(root: Path, images: list[Path]) -> Groups:
-    if stray := next((image for image in images if image.parent == root), None):
+    stray = next((image for image in images if image.parent == root), None)
+    if stray:
         raise InputError(f"{stray} is in no class's folder; the layout is {root}/CLASS/FILE")
     found: Groups = {}
     for folder, group in by_folder(root, images).items():

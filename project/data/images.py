@@ -117,7 +117,8 @@ class ImageData(SampleData):
             name: Arrays(x, y, indices[name]) for name in ("train", "val", "test") if name in indices
         }
         info, splits = describe(splits, classes, self.fingerprint(key, labels, classes))
-        if empty := sorted(set(range(len(classes))) - set(y[indices["train"]].tolist())):
+        empty = sorted(set(range(len(classes))) - set(y[indices["train"]].tolist()))
+        if empty:
             self.notes.append(f"no training images of: {listed([classes[label] for label in empty])}")
 
         def measure(folder: Path) -> None:

@@ -103,7 +103,8 @@ class LabelledText(LabelledRows):
         y, sizes = {name: part.y for name, part in rows.items()}, {name: len(part.y) for name, part in rows.items()}
         if not any(texts):
             raise InputError(f"all the texts of {self.path} are empty; check data.text")
-        if empty := texts.count(""):
+        empty = texts.count("")
+        if empty:
             self.notes.append(f"empty texts: {empty:,}")
         if classes and len(classes) > max(sizes["train"] / 2, 50):
             raise InputError(f"column {self.target} has no classes but {listed(classes, 4)}; check data.target")

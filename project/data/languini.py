@@ -40,13 +40,15 @@ def list_file(path: Path, split: str) -> Path:
 
 def read_list(path: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
     """The names and lengths of a split's books, all of which must exist."""
-    with reading(file := list_file(path, split), "a list of books and their lengths"):
+    file = list_file(path, split)
+    with reading(file, "a list of books and their lengths"):
         table = np.load(file)
         names, lengths = table[:, 0].astype(str), table[:, 1].astype(np.int64)
     # One listing of each folder: asking for 150,000 files in turn is slow on a network disk.
     folders = {os.path.dirname(name) for name in names}
     present = {os.path.join(f, entry) for f in folders if (path / f).is_dir() for entry in os.listdir(path / f)}
-    if missing := next((name for name in names if name not in present), None):
+    missing = next((name for name in names if name not in present), None)
+    if missing:
         raise InputError(f"{path / missing} is missing, though {file.name} lists it; copy the data again")
     if not lengths.sum():
         raise InputError(f"{file} lists no tokens; copy the data again")
@@ -108,14 +110,16 @@ class LanguiniTape(Windows):
 
     def _read(self, book: int, start: int, stop: int) -> np.ndarray:
         """Part of a book, of which the end token counts as the last."""
-        with reading(file := self.path / self.names[book], "an array of tokens"):
+        file = self.path / self.names[book]
+        with reading(file, "an array of tokens"):
             whole = np.load(file, mmap_mode="r")
         if whole.shape != (self.lengths[book],):
             raise InputError(
                 f"{file} has shape {whole.shape}, but its list says {self.lengths[book]} tokens; copy it again"
             )
         tokens = np.array(whole[start:stop], np.int64)
-        if len(wrong := tokens[(tokens < 0) | (tokens >= VOCABULARY)]):
+        wrong = tokens[(tokens < 0) | (tokens >= VOCABULARY)]
+        if len(wrong):
             raise InputError(f"{file} has token {wrong[0]}, outside the vocabulary of {VOCABULARY:,}; use books_16384")
         return np.append(tokens, END_OF_BOOK) if stop > len(whole) else tokens
 

@@ -91,7 +91,8 @@ class Npz(SampleData):
         splits, classes = self.read(path, pairs), None
         used = {name for pair in pairs.values() for name in pair}
         self.notes = passed_over([name for name in names if name not in used])
-        if moved := self.moves_channels(splits["train"].x.shape):
+        moved = self.moves_channels(splits["train"].x.shape)
+        if moved:
             self.notes.append(f"the last axis of {splits['train'].x.shape} is taken as channels (data.channels_last)")
             for arrays in splits.values():
                 arrays.x = np.ascontiguousarray(np.moveaxis(arrays.x, -1, 1))
@@ -101,7 +102,8 @@ class Npz(SampleData):
             splits = {split: Arrays(arrays.x, labels[split]) for split, arrays in splits.items()}
             if len(classes) < 2:
                 raise InputError(f"{path} has only one class; a classifier needs at least 2")
-            if len(empty := np.setdiff1d(np.arange(len(classes)), labels["train"])):
+            empty = np.setdiff1d(np.arange(len(classes)), labels["train"])
+            if len(empty):
                 self.notes.append(f"no training rows of: {listed([classes[label] for label in empty])}")
         if "val" not in splits or self.folds:
             x, y = splits["train"].x, splits["train"].y
@@ -113,7 +115,8 @@ class Npz(SampleData):
         return info, splits
 
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
-        self.path = str(path := existing(self.path, "an .npz file with arrays x and y"))
+        path = existing(self.path, "an .npz file with arrays x and y")
+        self.path = str(path)
         names = array_names(path)
         if self.inherited and not PLAIN.issuperset(names):
             # A run that was trained on the plainly named arrays alone keeps its splits.

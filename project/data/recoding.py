@@ -30,7 +30,8 @@ def with_vocabulary(data: DataModule, info: DataInfo, splits: Splits, earlier: l
     """Every byte of `earlier` keeps its id, and any others follow."""
     own = info.vocabulary or []
     new = [byte for byte in own if byte not in earlier]
-    if (vocabulary := earlier + new) == own:
+    vocabulary = earlier + new
+    if vocabulary == own:
         return info, splits
     if new:
         data.notes.append(f"{len(new)} bytes are added to the vocabulary of the earlier weights: {bytes(new)!r}")

@@ -86,14 +86,16 @@ class LabelledRows(SampleData):
         kept = np.flatnonzero(y >= 0 if classes else ~np.isnan(y))
         if not len(kept):
             raise InputError(f"column {column.name} of {frame.attrs['path']} is empty; give rows that have a target")
-        if lacking := len(y) - len(kept):
+        lacking = len(y) - len(kept)
+        if lacking:
             self.notes.append(f"rows without a target in {Path(frame.attrs['path']).name}, left out: {lacking:,}")
         return Rows(frame, y).take(kept)
 
     def groups_of(self, frame: pd.DataFrame) -> np.ndarray | None:
         if self.group is None:
             return None
-        words = as_words(column := frame[find_column(frame, self.group)])
+        column = frame[find_column(frame, self.group)]
+        words = as_words(column)
         refuse(column, words == "", "but every row needs a group; fill it in")
         return pd.factorize(words)[0]
 
@@ -103,7 +105,8 @@ class LabelledRows(SampleData):
 
     def read_rows(self, text: list[str]) -> tuple[dict[str, Rows], list[str] | None]:
         """The rows of each split that have a target, and the classes. The columns in `text` stay as they are written."""
-        self.path = str(path := existing(self.path, "a CSV, TSV or Parquet file"))
+        path = existing(self.path, "a CSV, TSV or Parquet file")
+        self.path = str(path)
         text = [*text, *filter(None, (self.id, self.group))]
         frames = self.read_frames(path, text)
         frame = frames.pop("train")
@@ -135,7 +138,8 @@ class LabelledRows(SampleData):
         for chunk in read_chunks(source, text, **self.dialect):
             yield chunk
             first, seen = first or chunk.index[0], seen + len(chunk)
-        if empty := chunk.index[-1] - first + 1 - seen:
+        empty = chunk.index[-1] - first + 1 - seen
+        if empty:
             notice(f"rows of {source} that are empty, and so have no prediction: {empty:,}")
 
     @staticmethod

@@ -176,7 +176,8 @@ class SampleData(DataModule):
         if self.replacement:  # otherwise a batch is no larger than the data
             size = rows * 8 + min(rows, self.batch_size) * 4 * math.prod(self.info.shape)  # indices, and float32 inputs
             fits_memory(size, f"a batch of {rows:,} rows", "lower data.batch_size")
-        if not len(samples := Samples(table, rows, self.seed, self.replacement, self.drop_last, moved)):
+        samples = Samples(table, rows, self.seed, self.replacement, self.drop_last, moved)
+        if not len(samples):
             raise InputError(f"{len(table)} training samples are too few for a batch of {rows}; lower data.batch_size")
         return samples
 

@@ -71,7 +71,8 @@ def read_chunks(
     else:
         chunks = text_chunks(source, text, encoding or "utf-8-sig", decimal)
     filled = (chunk for chunk in chunks if len(chunk))
-    if (first := next(filled, None)) is None:
+    first = next(filled, None)
+    if first is None:
         raise InputError(f"{source if isinstance(source, Path) else 'the frame'} has no rows; give a table with some")
     return itertools.chain([first], filled)
 
@@ -79,7 +80,8 @@ def read_chunks(
 def column_names(header: Iterable[Any], path: object) -> list[str]:
     names = [str(cell).strip() or f"column {number}" for number, cell in enumerate(header, 1)]
     counts = Counter(map(folded, names))
-    if twice := [name for name in names if counts[folded(name)] > 1]:
+    twice = [name for name in names if counts[folded(name)] > 1]
+    if twice:
         raise InputError(f"{path} has two columns named {twice[0]}; its first row must give each a name of its own")
     return names
 
@@ -124,7 +126,8 @@ def parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
     with file:
         while True:
             with parsing(path):
-                if (batch := next(batches, None)) is None:
+                batch = next(batches, None)
+                if batch is None:
                     return
             yield batch.to_pandas()
 
@@ -214,10 +217,12 @@ def text_chunks(path: Path, text: Sequence[str], encoding: str, decimal: str | N
     with reader:
         while True:
             with parsing(path):
-                if (chunk := next(reader, None)) is None:
+                chunk = next(reader, None)
+                if chunk is None:
                     return
             chunk.index += top + 2
-            if (row := chunk.pop(BEYOND).first_valid_index()) is not None:
+            row = chunk.pop(BEYOND).first_valid_index()
+            if row is not None:
                 raise InputError(
                     f"row {row} of {path} has more cells than the {len(names)} names in row {top + 1}\n"
                     "give a name for every column, and put quotes around a cell that holds the separator"

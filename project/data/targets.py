@@ -32,7 +32,8 @@ def class_labels(column: pd.Series, classes: list[str] | None = None) -> tuple[n
         raise InputError(f"column {column.name} has only {len(classes)} distinct values; a classifier needs at least 2")
     known = {word(name): label for label, name in enumerate(classes)} | {"": -1}
     codes, texts = distinct(column)
-    if unknown := [text for text in texts if word(text) not in known]:
+    unknown = [text for text in texts if word(text) not in known]
+    if unknown:
         advice = suggestion(unknown[0], classes) or "; mend it, or add the class to the training data"
         refuse(column, codes == texts.index(unknown[0]), f"which is no class of the training data{advice}")
     return np.array([known[word(text)] for text in texts], dtype=np.int64)[codes], classes

@@ -102,7 +102,8 @@ class Text(TokenData):
         return [size * round(share * 1e6) // 10**6 for share in accumulate(self.split)]
 
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
-        self.path = str(path := self.locate())
+        path = self.locate()
+        self.path = str(path)
         files = self.files(path)
 
         def prepare(folder: Path) -> None:
@@ -125,7 +126,8 @@ class Text(TokenData):
             count, count, [self.seq_len], digest(about["sha256"], cuts), sizes, tokens=True, byte_level=True
         )
         info.vocabulary = about["vocabulary"]
-        if tokenizer := tokenizer_for(self, self.tokenizer):
+        tokenizer = tokenizer_for(self, self.tokenizer)
+        if tokenizer:
             return as_subwords(self, info, tokens, cuts, tokenizer)
         if self.inherited and self.inherited.vocabulary:
             return with_vocabulary(self, info, splits, self.inherited.vocabulary)
@@ -143,6 +145,7 @@ class TinyShakespeare(Text):
         if self.path:
             return super().locate()
         path = download(self.URL, self.SHA256, self.home / "tinyshakespeare.txt")
-        if (size := path.stat().st_size) != self.SIZE:
+        size = path.stat().st_size
+        if size != self.SIZE:
             self.notes.append(f"{path} has {size:,} bytes, not {self.SIZE:,}; delete it to have it downloaded again")
         return path

@@ -132,7 +132,8 @@ class Attributes:
         for key, owner in self.owners.items():
             for name, value in saved.get(key, {}).items():
                 if isinstance(value, list) and value[0] == "generator":
-                    if type(generator := self._fields(owner).get(name)) in GENERATORS:
+                    generator = self._fields(owner).get(name)
+                    if type(generator) in GENERATORS:
                         set_generator_state(generator, unpacked(value[1], "cpu"))
                 elif isinstance(owner, dict):
                     owner[name] = unpacked(value, device)

@@ -69,7 +69,8 @@ def fitting_weights(path: Any) -> Iterator[None]:
 
 
 def serialised(value: Any) -> io.BytesIO:
-    torch.save(value, buffer := io.BytesIO())
+    buffer = io.BytesIO()
+    torch.save(value, buffer)
     buffer.seek(0)
     return buffer
 
@@ -93,11 +94,13 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         if "state_dict" in checkpoint:
             checkpoint = checkpoint | {"format": FORMAT}
         for key in checkpoint.keys() & {"hyper_parameters", "datamodule_hyper_parameters"}:
-            if objects := [name for name, value in checkpoint[key].items() if not is_data(value)]:
+            objects = [name for name, value in checkpoint[key].items() if not is_data(value)]
+            if objects:
                 say_once(f"checkpoints hold data only, so they leave out the hyperparameters {', '.join(objects)}")
                 checkpoint[key] = {name: value for name, value in checkpoint[key].items() if name not in objects}
         buffer = serialised(checkpoint)  # first, as torch would garble a full disk's error
-        if classes := foreign_classes(buffer):
+        classes = foreign_classes(buffer)
+        if classes:
             say_once(f"the checkpoint holds {', '.join(classes[:3])}, and cannot be loaded so; {ADVICE}")
         with atomic(Path(path)) as partial:
             partial.write_bytes(buffer.getbuffer())

@@ -119,7 +119,8 @@ class Cycle(Pauses):
         if self.may_stop_for and self.validated_batches < self.may_stop_for:
             self.validated_batches += 1
             late = time.monotonic() - self.validation_began > LONG
-            if signum := agree(trainer, self.signals.received if late else 0):
+            signum = agree(trainer, self.signals.received if late else 0)
+            if signum:
                 raise Interrupted(signum)
 
     def pause(self, trainer: Trainer, epoch_ended: bool) -> None:

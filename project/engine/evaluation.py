@@ -62,7 +62,8 @@ def load(run: runs.RunFolder, which: str = "best", raw: bool = False, objects: S
             raise InputError("it was given in Python, and is needed again; pass `model=`")
         module = factory(DataInfo(**run.data) if run.data else None)
         module.configure_model()
-    checkpoint = read_checkpoint(path := run.checkpoint(which))
+    path = run.checkpoint(which)
+    checkpoint = read_checkpoint(path)
     if is_overridden("setup", module) and checkpoint["state_dict"].keys() - module.state_dict().keys():
         raise InputError(
             f"{type(module).__name__} lacks layers of {path} until `setup` runs, which needs a Trainer; "
@@ -110,7 +111,8 @@ class Weights:
                 raise InputError(
                     f"the data {where} has changed since the run began; give --data.path to evaluate on it anyway"
                 )
-            if respect := data.difference_from(DataInfo(**stored)):
+            respect = data.difference_from(DataInfo(**stored))
+            if respect:
                 raise InputError(f"the data {where} differs in its {respect} from what {self.path} was trained on")
         return experiment
 

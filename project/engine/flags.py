@@ -59,7 +59,8 @@ def check_flags(settings: Settings) -> None:
             raise InputError(f"trainer.{flag} would be ignored beside validate_every; set the latter to null")
     if settings["trainer.limit_train_batches"] == 0:
         raise InputError("trainer.limit_train_batches is 0, so there is nothing to train on; raise it")
-    if (seed := settings["seed_everything"]) >= 2**32:
+    seed = settings["seed_everything"]
+    if seed >= 2**32:
         raise InputError(f"seed_everything must be below 2**32, not {seed}")
 
 

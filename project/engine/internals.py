@@ -70,7 +70,8 @@ class Trainer(lightning.Trainer):
 
     def reseed(self, *key: int | str) -> None:
         seed = reseed(self.seed, *key, self.global_rank)
-        if (device := self.strategy.root_device.type) != "cpu":
+        device = self.strategy.root_device.type
+        if device != "cpu":
             getattr(torch, device).manual_seed(seed)
 
     def move_to(self, folder: Path) -> None:
@@ -93,7 +94,8 @@ class Trainer(lightning.Trainer):
             super().fit(*args, **kwargs)
         finally:
             restore_signals(earlier)
-        if error := vars(self.state).pop("error", None):
+        error = vars(self.state).pop("error", None)
+        if error:
             raise error
 
     def _fit_impl(self, *args: Any, **kwargs: Any) -> None:
@@ -391,7 +393,8 @@ class ValidationLoop(_EvaluationLoop):
         if self._combined_loader is None or self._should_reload_val_dl:
             self.trainer.reseed("validation loaders")
             super().setup_data()
-            if (combined := self._combined_loader) is not None:
+            combined = self._combined_loader
+            if combined is not None:
                 key = "validation", self.trainer.seed, self.trainer.global_rank
                 combined.flattened = [
                     steady(loader, key)[0] if getattr(loader, "num_workers", 0) else loader

@@ -31,7 +31,8 @@ def keep_new_arguments(stored: Settings, settings: Settings, callbacks: list[Any
     restored = old.keys() & new.keys() & checkpoint["callbacks"].keys()
     for callback in (callback for callback in callbacks if callback.state_key in restored):
         names = list(differences(old[callback.state_key], new[callback.state_key]))
-        if hidden := [name for name in names if name not in vars(callback)]:
+        hidden = [name for name in names if name not in vars(callback)]
+        if hidden:
             raise InputError(
                 f"{hidden[0]} of {type(callback).__name__} cannot change on resume: "
                 "its stored state may hold the old value\nfor that, start a new `fit`"

@@ -83,7 +83,8 @@ def check_limits(experiment: Experiment, checkpoint: dict[str, Any], changed: Se
     """A new limit must lie ahead, and must not be hidden behind the other one."""
     trainer, step = experiment.trainer, checkpoint.get("global_step", 0)
     per_epoch = checkpoint.get("callbacks", {}).get("Steps", {}).get("per_epoch", 0)
-    if windows := checkpoint.get("resume", {}).get("place", {}).get("windows"):
+    windows = checkpoint.get("resume", {}).get("place", {}).get("windows")
+    if windows:
         per_epoch *= max(round(step / windows), 1) if not experiment.task.automatic_optimization else 1
     ends = {"trainer.max_steps": trainer.max_steps, "trainer.max_epochs": (trainer.max_epochs or -1) * per_epoch}
     ends = {key: end for key, end in ends.items() if end > 0}
@@ -101,7 +102,8 @@ def check_limits(experiment: Experiment, checkpoint: dict[str, Any], changed: Se
 
 def say_what_changed(run: runs.RunFolder, experiment: Experiment) -> None:
     trainer = experiment.trainer
-    if modules := changed_code(run.path, [experiment.task, experiment.data, *trainer.callbacks]):
+    modules = changed_code(run.path, [experiment.task, experiment.data, *trainer.callbacks])
+    if modules:
         notice(f"the code has changed since the run last started, in {', '.join(modules)}")
     before, now = [run.metadata, *run.metadata["resumes"]][-1]["git"]["commit"], git()["commit"]
     if before and now and before != now:
@@ -145,7 +147,8 @@ def resume(path: Path, overrides: Settings, whole: bool = False, **options: Any)
         refuse(key, stored, changed[key], summary["best_step"] and "best.ckpt has been picked by the old one")
 
     missing = {*run.metadata.get("given_in_python", ())} - {*(options.get("objects") or ())}
-    if words := [word for key, word in (("model", "model="), ("data", "datamodule=")) if key in missing]:
+    words = [word for key, word in (("model", "model="), ("data", "datamodule=")) if key in missing]
+    if words:
         raise InputError(
             f"the run was given objects in Python; go on with project.resume(run, {'..., '.join(words)}...)"
         )

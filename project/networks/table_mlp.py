@@ -83,7 +83,8 @@ class TableMLP(nn.Module):
 
     def adapt(self, info: DataInfo) -> None:
         """Give curves to the inputs that the data says are numbers: the first ones, each with its range."""
-        if ranges := info.preprocessing.get("ranges"):
+        ranges = info.preprocessing.get("ranges")
+        if ranges:
             detail = min(info.sizes["train"] ** 0.5 / 40, 8)  # a spike needs many rows to be more than noise
             self.curves = Curves(torch.tensor(ranges), self.bins, self.size, detail)
             self.stem = nn.Linear(len(self.gates) + len(ranges) * self.size, self.width)

@@ -50,7 +50,8 @@ def uncommitted(files: Iterable[Path]) -> bytes:
 def store_code(run: Path, resumes: int, parts: list[Any]) -> None:
     files = source_files(parts)
     write_json(run / "code" / "digests.json", digests(files))
-    if patch := uncommitted(files.values()):
+    patch = uncommitted(files.values())
+    if patch:
         with atomic(run / "code" / (f"resume-{resumes}.diff" if resumes else "start.diff")) as partial:
             partial.write_bytes(patch)
 

@@ -51,7 +51,8 @@ class RunFolder:
         self.path = Path(path).expanduser().absolute()
         if not holds_run(self.path):
             raise InputError(f"{path} is not a run folder: it has no config.yaml; `fit` makes them under runs/")
-        if (stored := self.metadata.get("format", FORMAT)) > FORMAT:
+        stored = self.metadata.get("format", FORMAT)
+        if stored > FORMAT:
             raise InputError(f"{path} has format {stored}, newer than this version's {FORMAT}; update the package")
 
     def __repr__(self) -> str:

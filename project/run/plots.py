@@ -27,7 +27,8 @@ class Curves(Figure):
     """A figure that a notebook shows without pyplot, whose global state a library should leave alone."""
 
     def _repr_png_(self) -> bytes:
-        self.savefig(buffer := io.BytesIO(), format="png")
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
         return buffer.getvalue()
 
 
@@ -53,7 +54,8 @@ def curves(runs: dict[str, list[dict[str, Any]]], main_metric: str | None) -> Fi
         for kind, key in enumerate(key for key in keys if key in logged):
             legend[key] = Line2D([], [], color="black" if len(runs) > 1 else f"C{kind}", linestyle=STYLES[kind])
             for label, rows in reversed(runs.items()):  # the first on top
-                if points := [(row["step"], row[key]) for row in rows if key in row]:
+                points = [(row["step"], row[key]) for row in rows if key in row]
+                if points:
                     color = colors[label] if len(runs) > 1 else f"C{kind}"
                     style = ("." if len(points) < 40 else "") + STYLES[kind]
                     axes.plot(*zip(*points, strict=True), style, color=color, label=plain(f"{key} {label}"))
@@ -97,7 +99,8 @@ def against_rate(rates: list[float], losses: list[float], smoothed: list[float],
     axes.plot(rates, smoothed, label="smoothed")
     if chosen:
         axes.axvline(chosen, color="C1", linestyle="--", label=f"chosen: {chosen:g}")
-    if span := max(losses[: len(losses) // 4 + 1]) - min(losses):  # the divergence would flatten all the rest
+    span = max(losses[: len(losses) // 4 + 1]) - min(losses)
+    if span:  # the divergence would flatten all the rest
         axes.set_ylim(min(losses) - 0.1 * span, min(losses) + 1.5 * span)
     axes.grid(alpha=0.3)
     axes.legend(fontsize="small")

@@ -144,7 +144,8 @@ def assign(settings: Settings, key: str, value: Any) -> None:
     value = plain(value)
     if value is None and key in ("trainer", "wandb"):  # a heading with nothing under it
         return None
-    if listed := list_around(settings, key):
+    listed = list_around(settings, key)
+    if listed:
         return change_last_item(settings, listed, key, value)
     if key.endswith("+"):
         return append(settings, key[:-1], value)

@@ -27,7 +27,8 @@ def damaged_defaults(constructor: Any) -> dict[str, Any]:
             others: set[Any] = known.keys() - {name}
             add(constructor, skip=others, fail_untyped=False)
             default = alone.parse_object({})
-            damaged[name] = from_yaml(written := alone.dump(default, skip_validation=True))[name]
+            written = alone.dump(default, skip_validation=True)
+            damaged[name] = from_yaml(written)[name]
             if alone.parse_string(written) == default:
                 del damaged[name]
     return damaged

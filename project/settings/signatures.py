@@ -92,7 +92,8 @@ def class_of(settings: Mapping[str, Any], key: str) -> Any:
         return pkgutil.resolve_name(name)
     if isinstance(name, str):
         known = (known for base in bases for known in subclasses(base) if known.__name__ == name)
-        if named := max(known, key=lambda known: known.__module__ == "lightning.pytorch.cli", default=None):
+        named = max(known, key=lambda known: known.__module__ == "lightning.pytorch.cli", default=None)
+        if named:
             return named
         raise InputError("no imported class has that name; give its whole path, as in package.module.Class")
     defaults = [type(found.default), found.default]
@@ -107,7 +108,8 @@ def section_parameters(settings: Mapping[str, Any], key: str) -> dict[str, Param
     if "" not in sys.path:
         sys.path.append("")  # a class may come from a file in the working directory, however Python was started
     with suppress(ImportError, AttributeError, ValueError, TypeError):
-        if callable(constructor := class_of(settings, key)):
+        constructor = class_of(settings, key)
+        if callable(constructor):
             return parameters(constructor) | ({"precision": Parameter(PRECISION)} if key == "trainer" else {})
     return None
 

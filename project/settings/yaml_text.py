@@ -66,7 +66,8 @@ def check_limits(text: str | bytes) -> None:
         elif isinstance(event, yaml.ScalarEvent):
             size, depth = anchors[event.anchor] = len(event.value) + 1, 0
         elif isinstance(event, yaml.AliasEvent):
-            if measured := anchors.get(event.anchor, (0, 0)):  # loading reports an unknown one
+            measured = anchors.get(event.anchor, (0, 0))
+            if measured:  # loading reports an unknown one
                 size, depth = measured
                 aliased += size
             else:

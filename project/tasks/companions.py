@@ -146,7 +146,8 @@ class Companions(LightningModule):
 
 def backbone_of(network: nn.Module, outputs: Any) -> nn.Module:
     """The network's own `backbone`, or else every layer but its head."""
-    if isinstance(own := getattr(network, "backbone", None), nn.Module):
+    own = getattr(network, "backbone", None)
+    if isinstance(own, nn.Module):
         return own
     head = {name.rpartition(".")[0] for name in head_of(network, outputs)}
     layers = {name: layer for name, layer in network.named_modules() if name not in head and not list(layer.children())}

@@ -60,7 +60,8 @@ class Spelling:
         while length > 0 and silent < PATIENCE:
             piece = self.bytes[next(tokens)][:length]
             length, silent = length - len(piece), 0 if piece else silent + 1
-            if characters := decoder.decode(piece):
+            characters = decoder.decode(piece)
+            if characters:
                 yield characters
 
 

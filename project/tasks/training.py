@@ -101,7 +101,8 @@ class Updates(Companion):
             self.follow_schedule(trainer)
 
     def on_train_batch_end(self, trainer: Any, task: Any, *_: Any) -> None:
-        if self.step == (step := trainer.global_step):
+        step = trainer.global_step
+        if self.step == step:
             return
         self.step, before = step, self.scale
         if self.scaler:

@@ -146,7 +146,8 @@ def check(settings: Settings) -> Iterator[tuple[bool, str]]:
     for where, stop in stops.items():
         if not 0 < stop < steps:
             continue
-        if not (difference := first_difference(whole, traced(settings, stop))):
+        difference = first_difference(whole, traced(settings, stop))
+        if not difference:
             yield True, f"stopped {where}, after step {stop} of {steps}, and resumed: the same, bit for bit"
         elif unbroken := first_difference(whole, traced(settings)):
             yield False, f"two unbroken runs differ, first in {unbroken[2]}, at step {unbroken[0]}\nlikely: {UNSEEDED}"

@@ -59,7 +59,8 @@ def short_label(settings: Settings) -> str:
 class Comparison:
     def __init__(self, paths: Iterable[Source]) -> None:
         roots = [Path(os.path.expanduser(path)).absolute() for path in paths] or [Path("runs").absolute()]
-        if missing := next((root for root in roots if not os.path.isdir(root)), None):
+        missing = next((root for root in roots if not os.path.isdir(root)), None)
+        if missing:
             raise InputError(f"{missing} is not a folder; give run folders, or folders that hold them")
         self.runs: dict[Path, tuple[Row, Row]] = {}  # the settings and the summary of each
         for path in dict.fromkeys(path for root in roots for path in find_runs(root)):

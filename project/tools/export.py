@@ -124,7 +124,8 @@ def export(run: RunFolder, kind: str, output: Path, checkpoint: str = "best") ->
     """Write the model, and return the JSON file beside it, which has the classes and all the preprocessing."""
     if kind == "onnx" and not find_spec("onnxscript"):
         raise InputError('the onnx format needs an extra; in the checkout, run: pip install -e ".[onnx]"')
-    if given := [key for key in run.metadata.get("given_in_python", ()) if key.startswith("model")]:
+    given = [key for key in run.metadata.get("given_in_python", ()) if key.startswith("model")]
+    if given:
         loading = f"project.Run({str(run.path)!r}).load({given[0].rpartition('.')[2]}=...)"
         raise InputError(f"the model was given in Python, so export it there: {loading} suits `torch.export.export`")
     module = load(run, checkpoint)
@@ -142,5 +143,6 @@ def export(run: RunFolder, kind: str, output: Path, checkpoint: str = "best") ->
             else:
                 with partial.open("wb") as file:
                     torch.export.save(program, file)
-    write_json(beside := output.with_name(f"{output.name}.json"), about, InputError)
+    beside = output.with_name(f"{output.name}.json")
+    write_json(beside, about, InputError)
     return beside

@@ -61,7 +61,8 @@ def share(slot: int, slots: int) -> dict[str, str]:
         return {}
     threads = str(max(1, torch.get_num_threads() // slots))
     environment = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
-    if count := torch.cuda.device_count():
+    count = torch.cuda.device_count()
+    if count:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
         each = max(1, count // slots)

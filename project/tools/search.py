@@ -90,7 +90,8 @@ class Search:
         before = self.study.user_attrs["config"]
         # A key that only one side has is an argument that the code has gained or lost, unless it is searched.
         keys = (before.keys() & now.keys()) | self.space.keys() | set(self.study.user_attrs["searched"])
-        if changed := sorted(key for key in keys if before.get(key) != now.get(key)):
+        changed = sorted(key for key in keys if before.get(key) != now.get(key))
+        if changed:
             raise InputError(
                 f"the search in {self.run_dir} began with another {', '.join(changed)}, so its results would not "
                 "compare; give the same settings and --grid, or use a new --run_dir"
@@ -151,7 +152,8 @@ class Search:
             return []
         if statuses[0] != "finished":
             return runs[:1]
-        if left := [run for run, status in zip(runs, statuses, strict=True) if status != "finished"]:
+        left = [run for run, status in zip(runs, statuses, strict=True) if status != "finished"]
+        if left:
             return left
         scores = [signed(summary, value) for summary in summaries if (value := score(summary)[1]) is not None]
         if not scores:

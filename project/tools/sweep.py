@@ -44,7 +44,8 @@ def check(settings: Settings, folder: Path | None) -> Settings | None:
     built = flatten(experiment.record.config)
     if settings.get("trainer.precision") == "auto":  # a trial that has begun keeps what its machine chose
         built["trainer.precision"] = "auto"
-    if own := re.search(r"'__main__\.([\w.]+)'", str(built)):
+    own = re.search(r"'__main__\.([\w.]+)'", str(built))
+    if own:
         raise InputError(
             f"{own[1]} is defined in the script or notebook, which a trial's process does not run; "
             "move it into a file, and name it as in my_file.MyClass"
@@ -83,7 +84,8 @@ class Listed:
         for number, changes in enumerate(checking(listed), 1):
             title = f"{number} of {len(listed)}"
             folder = run_dir / folder_name(changes)
-            if settings := check_trial(base, changes, folder):
+            settings = check_trial(base, changes, folder)
+            if settings:
                 trial = Trial(title, changes, settings, folder)
                 self.todo.append((trial, trial.summary))
             else:

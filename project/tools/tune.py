@@ -69,15 +69,18 @@ def splits(settings: Settings, limit: float) -> Iterator[Split]:
     size = settings[str(batch_key(settings))]
     rows = size * settings[ACCUMULATION]
     sizes = [other for other in range(1, rows + 1) if rows % other == 0]
-    yield (own := timed(settings, Split(size, rows // size), limit))
+    own = timed(settings, Split(size, rows // size), limit)
+    yield own
     best = own.seconds
     for larger in [] if own.fault else [other for other in sizes if other > size]:
-        yield (split := timed(settings, Split(larger, rows // larger), limit))
+        split = timed(settings, Split(larger, rows // larger), limit)
+        yield split
         best = min(best, split.seconds)
         if split.fault:
             break
     for smaller in reversed([other for other in sizes if other < size]):
-        yield (split := timed(settings, Split(smaller, rows // smaller), limit))
+        split = timed(settings, Split(smaller, rows // smaller), limit)
+        yield split
         if split.seconds > best:
             break
         best = split.seconds

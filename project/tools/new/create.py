@@ -39,7 +39,8 @@ def check(folder: Path, keep: Sequence[str]) -> None:
     spec = find_spec(name)
     if name in (*FOLDERS, SAMPLES, "data", "runs") or name != OLD and spec and spec.origin:
         raise InputError(f"{name} is already the name of a module or of one of the folders; pick another")
-    if unknown := [recipe for recipe in keep if recipe not in recipes()]:
+    unknown = [recipe for recipe in keep if recipe not in recipes()]
+    if unknown:
         raise InputError(f"there is no recipe {unknown[0]}{suggestion(unknown[0], recipes(), cutoff=0)}")
 
 

@@ -51,7 +51,8 @@ class Manual:
         return bool(named) and not named & self.kept
 
     def applies(self, section: str) -> bool:
-        if mark := MARK.search(section):
+        mark = MARK.search(section)
+        if mark:
             return not self.lacks_all(" ".join(f"`{name}`" for name in mark[1].split()))
         code = "".join(re.findall(r"```(?:python|yaml)\n.*?```", section, flags=re.DOTALL))
         return not self.lacks_all(section.partition("\n")[0]) and self.selection.modules_in(code) <= self.kept
@@ -70,7 +71,8 @@ class Manual:
             heading, *others = re.findall(rf"{FENCE}|[^\n].*?(?=\n\n|\n```|\n?\Z)", MARK.sub("", section), re.DOTALL)
             body: list[str] = []
             for block in others:
-                if kept := self.block(block):
+                kept = self.block(block)
+                if kept:
                     body.append(kept)
                 elif body and body[-1].endswith(":"):  # it led up to this block
                     body[-1] = self.prose(body[-1], but_last=True)
