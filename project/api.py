@@ -147,11 +147,11 @@ def fit(
     datamodule: "LightningDataModule | None" = None,
 ) -> Run:
     """Train into a new run folder. Each of the objects takes the place of the recipe's, and needs no recipe."""
-    from project.engine import resuming
+    from project.engine import fitting
 
     objects = _objects(network, dataset, val_dataset, model, datamodule)
     with _interruptible():
-        return Run(resuming.fit(_settings(config, overrides, objects), name_of(config), objects=objects))
+        return Run(fitting.fit(_settings(config, overrides, objects), name_of(config), objects=objects))
 
 
 def resume(
@@ -165,12 +165,12 @@ def resume(
     datamodule: "LightningDataModule | None" = None,
 ) -> Run:
     """Go on with a stopped run. Objects that `fit` was given are needed again."""
-    from project.engine import resuming
+    from project.engine import fitting
 
     settings = compose([], overrides, flatten(RunFolder(Path(run)).config))
     objects = _objects(network, dataset, val_dataset, model, datamodule)
     with _interruptible():
-        return Run(resuming.resume(Path(run), settings, objects=objects))
+        return Run(fitting.resume(Path(run), settings, objects=objects))
 
 
 def build(config: Configs, overrides: Overrides = None) -> "tuple[Trainer, Any, Any]":

@@ -66,6 +66,14 @@ class Batch:
         return replace(self, x=x, y=y)
 
 
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """Those of a batch, or of any nest of containers."""
+    found: list[torch.Tensor] = []
+    parts = list(value) if isinstance(value, Batch) else value
+    apply_to_collection(parts, torch.Tensor, found.append, allow_frozen=True)
+    return found
+
+
 def reseed(*key: int | str) -> int:
     """Seed the global generators of the CPU from `key`, and return the seed.
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from project.errors import STOPPING, InputError, Interrupted, RunError, suggestion
+from project.errors import InputError, Interrupted, RunError, signals_to_handle, suggestion
 
 __all__ = ["main"]
 
@@ -69,9 +69,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    for number in STOPPING:
-        if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # as under `nohup`
-            signal.signal(number, Interrupted.raise_for)
+    for number in signals_to_handle():
+        signal.signal(number, Interrupted.raise_for)
     status = main()
     gc.freeze()  # Python would spend a second on collecting torch's modules before it exits
     sys.exit(status)

@@ -13,6 +13,11 @@ __all__ = ["InputError", "Interrupted", "RunError", "at_least"]
 STOPPING = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP")]
 
 
+def signals_to_handle() -> list[signal.Signals]:
+    """A SIGHUP that `nohup` ignores stays ignored."""
+    return [number for number in STOPPING if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
+
+
 class InputError(ValueError):
     """Something that the user gave is wrong. The message names the cause and the fix. Exit status 2."""
 

@@ -40,7 +40,9 @@ def parameter_groups(network: nn.Module, decay_all: bool = False, tied: bool = T
         {"name": "ends", "params": ends},
         {"name": "vectors", "params": vectors} | ({} if decay_all else {"weight_decay": 0.0}),
     ]
-    return [group | {"params": kept} for group in groups if (kept := [p for p in group["params"] if p.requires_grad])]
+    for group in groups:
+        group["params"] = [parameter for parameter in group["params"] if parameter.requires_grad]
+    return [group for group in groups if group["params"]]
 
 
 class Schedule:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from project.callbacks.record import Record, parameters_of
 from project.callbacks.steps import Steps
-from project.run.terminal import command, near, print_table, show
+from project.run.terminal import command, how_to_resume, near, print_table, show
 from project.traits import described, traits
 
 __all__: list[str] = []
@@ -32,6 +32,10 @@ class Display:
     def folder(self) -> str:
         return near(self.record.path)
 
+    @property
+    def given_in_python(self) -> list[str]:
+        return self.record.metadata.get("given_in_python", [])
+
     def header(self, trainer: Any, module: LightningModule) -> None:
         known, data, total = traits(module), described(trainer.datamodule), self.steps.total
         names = dict.fromkeys(type(part).__name__ for part in (module, known.network))
@@ -50,6 +54,7 @@ class Display:
         length = epochs if total == math.inf else f"{total:,} steps"
         start = f", from step {trainer.global_step:,}" if trainer.global_step else ""
         print(f"train  {length}{start}, {trainer.world_size} x {module.device.type}, {trainer.precision}", flush=True)
+
         self.began = self.printed = time.monotonic()
         self.first_step = trainer.global_step
         if self.progress and sys.stdout.isatty():
@@ -108,6 +113,8 @@ class Display:
         print(f"next   {command(self._next_command(trainer, module), self.folder)}", flush=True)
 
     def _next_command(self, trainer: Any, module: LightningModule) -> str:
+        if self.given_in_python:
+            return "compare"  # the others would lack those objects
         if getattr(getattr(module, "spelling", None), "bytes", None):
             return "generate"
         data = described(trainer.datamodule)
@@ -116,7 +123,8 @@ class Display:
 
     def stopped(self, trainer: Trainer) -> None:
         self._print_wandb()
-        print(f"stopped at step {trainer.global_step:,}; to go on: {command('resume', self.folder)}", flush=True)
+        how = how_to_resume(self.folder, self.given_in_python)
+        print(f"stopped at step {trainer.global_step:,}; to go on: {how}", flush=True)
 
     def close_bar(self) -> None:
         if self.bar is not None:

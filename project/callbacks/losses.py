@@ -68,14 +68,16 @@ class Losses(Plumbing):
         return figures if rate is None else figures | {"train/lr": float(rate)}
 
     def _take(self, span: str) -> float:
-        (total, targets), self.totals[span] = self.totals[span], [0.0, 0.0]
+        total, targets = self.totals[span]
+        self.totals[span] = [0.0, 0.0]
         return total / max(targets, 1)
 
     def read(self) -> None:
         """Bring the unread losses to the host, and add them up. Every rank must call this."""
         if not self.unread:
             return
-        (steps, means, counts, samples), self.unread = zip(*self.unread, strict=True), []
+        steps, means, counts, samples = zip(*self.unread, strict=True)
+        self.unread = []
         targets = torch.stack([torch.as_tensor(count).cpu() for count in counts]).double()
         parts = torch.stack([torch.stack(means).cpu().double() * targets, targets, torch.tensor(samples)], dim=1)
         numbers, places = torch.tensor(steps).unique_consecutive(return_inverse=True)

@@ -43,6 +43,7 @@ class Record(Plumbing):
         self.waited = 0  # validations since the best
         self.wandb: str | None = None  # where to see the run there, once it has ended
         self.lock: BaseFileLock | None = None  # held while this process writes the run
+        self.metadata: dict[str, Any] = {}
         self.origin: dict[str, Any] = {}  # more for the metadata of a new run
         self.began = False  # until then, a resumed run's files stay as they are
 

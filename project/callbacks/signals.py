@@ -10,7 +10,7 @@ from typing import Any
 from lightning import Trainer
 
 from project.callbacks.steps import agree
-from project.errors import STOPPING, Interrupted
+from project.errors import Interrupted, signals_to_handle
 
 __all__: list[str] = []
 
@@ -23,11 +23,10 @@ def exit_with_parent(parent: int) -> None:
 
 
 def handle_signals(handler: Callable[[int, Any], None]) -> dict[int, Any]:
-    """Returns the handlers from before. A SIGHUP that `nohup` ignores stays ignored."""
+    """Returns the handlers from before."""
     if threading.current_thread() is not threading.main_thread():
         return {}
-    wanted = [number for number in STOPPING if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
-    return {number: signal.signal(number, handler) or signal.SIG_DFL for number in wanted}
+    return {number: signal.signal(number, handler) or signal.SIG_DFL for number in signals_to_handle()}
 
 
 def restore_signals(handlers: dict[int, Any]) -> None:

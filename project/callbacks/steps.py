@@ -70,9 +70,9 @@ class Steps(Plumbing):
     def advance(self, trainer: Trainer, batches: int, ends_epoch: bool) -> None:
         self.before, self.now, self.ends_epoch = self.now, trainer.global_step, ends_epoch
         length = batches if ends_epoch else trainer.num_training_batches
-        self.epochs = (
-            (trainer.current_epoch * length + batches) / length if length < math.inf else trainer.current_epoch
-        )
+        self.epochs = trainer.current_epoch
+        if length < math.inf:
+            self.epochs = (trainer.current_epoch * length + batches) / length
 
     def passed(self, every: int) -> bool:
         """Whether a multiple of `every` was reached. With several optimizers, a batch takes several steps."""

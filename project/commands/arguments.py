@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from project.errors import InputError
-from project.settings.compose import Settings, compose, gather, nest, to_yaml
+from project.settings.compose import Settings, compose, gather, nest
+from project.settings.yaml_text import to_yaml
 
 if TYPE_CHECKING:
     from project.engine.evaluation import Weights

@@ -14,6 +14,6 @@ def main(words: list[str]) -> None:
     if args.print_config:
         return print_config(settings)
     import_lightning()
-    from project.engine.resuming import fit
+    from project.engine.fitting import fit
 
     fit(settings, name_of(args.config), or_resume=args.resume)

@@ -12,6 +12,6 @@ def main(words: list[str]) -> None:
     args = parser.parse(words)
     overrides = compose(args.config, args.overrides, flatten(RunFolder(args.run).config))
     import_lightning()
-    from project.engine.resuming import resume
+    from project.engine.fitting import resume
 
     resume(args.run, overrides)

@@ -9,7 +9,8 @@ from project.commands.arguments import Parser, as_path, import_lightning
 from project.errors import InputError, at_least
 from project.run.files import atomic
 from project.run.terminal import command, notice, print_table, show
-from project.settings.compose import Settings, compose, find, nest, sections_of, to_yaml
+from project.settings.compose import Settings, compose, find, nest, sections_of
+from project.settings.yaml_text import to_yaml
 from project.tools.processes import warm_up
 
 GB = 2**30

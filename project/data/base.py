@@ -111,7 +111,9 @@ class DataModule(LightningDataModule):
         rank, world = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
         accumulation = trainer.accumulate_grad_batches if trainer and training else 1
         device = trainer.strategy.root_device if trainer else torch.device("cpu")
-        rows = self.eval_batch_size if self.eval_batch_size and not training else self.batch_size * world * accumulation
+        rows = self.batch_size * world * accumulation
+        if self.eval_batch_size and not training:
+            rows = self.eval_batch_size
         source = self.source(split, rows, device if self.on_device else torch.device("cpu"))
         loader = Loader(
             MicroBatches(source, rank, world, accumulation),
@@ -126,7 +128,8 @@ class DataModule(LightningDataModule):
 
     def _place(self) -> tuple[int, int]:
         trainer: Any = self.trainer
-        return 0 if trainer.overfit_batches else trainer.current_epoch, trainer.fit_loop.batch_idx + 1
+        epoch = 0 if trainer.overfit_batches else trainer.current_epoch
+        return epoch, trainer.fit_loop.batch_idx + 1
 
     def train_dataloader(self) -> Loader:
         return self.loader("train")

@@ -73,9 +73,10 @@ def are_labels(x: Any, y: Any) -> bool:
         return False
     if y.ndim == 1:
         return True
-    return isinstance(x, Tensor) and y.shape[1:] == (
-        x.shape[2:] if x.is_floating_point() or x.ndim > 2 else x.shape[1:]
-    )
+    if not isinstance(x, Tensor):
+        return False
+    has_channels = x.is_floating_point() or x.ndim > 2
+    return y.shape[1:] == (x.shape[2:] if has_channels else x.shape[1:])
 
 
 def all_targets(table: Collated, purpose: str) -> Iterator[Any]:
@@ -156,9 +157,15 @@ class Datasets(SampleData):
         classes = [str(name) for name in (range(known) if isinstance(known, int) else known or [])] or None
         for table in splits.values():
             table.classes = len(classes) if classes else None
-        main = next((part for part in x.values() if isinstance(part, Tensor)), None) if isinstance(x, dict) else x
-        shape = list(main.shape[1:]) if isinstance(main, Tensor) else []
-        outputs = len(classes) if classes else target[0].numel() if isinstance(target, Tensor) else 2
-        if y is None and not classes and isinstance(target, Tensor) and not target.is_floating_point():
+        if isinstance(x, dict):
+            x = next((part for part in x.values() if isinstance(part, Tensor)), None)
+        shape = list(x.shape[1:]) if isinstance(x, Tensor) else []
+        if classes:
+            outputs = len(classes)
+        elif not isinstance(target, Tensor):
+            outputs = 2
+        elif y is None and not target.is_floating_point():
             outputs = count_labels(whole)  # a label for each token
+        else:
+            outputs = target[0].numel()
         return DataInfo(shape[0] if shape else 1, outputs, shape, fingerprint, sizes, classes), splits

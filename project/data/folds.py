@@ -1,4 +1,4 @@
-"""Sharing samples out among the folds of a cross-validation, by class and with each group in one piece."""
+"""Sharing samples out among splits and folds, by class and with each group in one piece."""
 
 import numpy as np
 
@@ -28,3 +28,20 @@ def deal(strata: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.nd
     chance = np.random.default_rng([seed, folds]).random(len(sizes))
     order = np.lexsort((chance, -sizes, stratum_of_each_group(strata, groups)))
     return (order.argsort() % folds)[groups]
+
+
+def hold_out(groups: np.ndarray, fractions: dict[str, float], seed: int) -> dict[str, np.ndarray]:
+    """Indices for each named split, with that fraction of every group, and for `train` with the rest (at least one)."""
+    if min(fractions.values(), default=0) < 0 or sum(fractions.values()) >= 1:
+        raise InputError(f"the held-out fractions {fractions} must be at least 0, and less than 1 together")
+    rng = np.random.default_rng(seed)
+    parts: dict[str, list[np.ndarray]] = {name: [] for name in ("train", *fractions)}
+    order = np.argsort(groups, kind="stable")
+    for members in np.split(order, np.unique(groups[order], return_index=True)[1][1:]):
+        left = rng.permutation(members)
+        for name, share in fractions.items():
+            count = max(round(share * len(members)), share > 0)
+            taken, left = np.split(left, [min(count, len(left) - 1)])
+            parts[name].append(taken)
+        parts["train"].append(left)
+    return {name: np.sort(np.concatenate(indices)) for name, indices in parts.items()}

@@ -121,9 +121,12 @@ class LabelledText(LabelledRows):
             info.class_counts = np.bincount(y["train"], minlength=outputs).tolist()
         else:
             scale = {"mean": float(y["train"].mean()), "std": float(y["train"].std()) or 1.0}
-            stored["target"] = scale = self.inherited.preprocessing.get("target", scale) if self.inherited else scale
+            if self.inherited:
+                scale = self.inherited.preprocessing.get("target", scale)
+            stored["target"] = scale
             y = {name: ((values - scale["mean"]) / scale["std"]).astype(np.float32) for name, values in y.items()}
-        spans = np.split(np.stack([lengths.cumsum() - lengths, lengths], 1), np.cumsum([*sizes.values()])[:-1])
+        starts, split_ends = lengths.cumsum() - lengths, np.cumsum(list(sizes.values()))
+        spans = np.split(np.column_stack([starts, lengths]), split_ends[:-1])
         return info, {name: Texts(tokens, part, y[name], stored["pad"]) for name, part in zip(y, spans, strict=True)}
 
     def source(self, split: str, rows: int, device: torch.device) -> Samples:

@@ -1,6 +1,7 @@
 """Languini Books, read straight from its folder. A book is mapped only while a batch is cut from it."""
 
 import heapq
+import math
 import os
 from pathlib import Path
 from typing import Any, Literal
@@ -163,9 +164,10 @@ class Languini(TokenData):
         splits = {"train": "train", "val": "test", "test": self.test_split}
         lists = {split: read_list(path, split) for split in dict.fromkeys(splits.values())}
         # Reading every book would take hours, so the fingerprint covers the lists and 64 books of each.
-        books = [
-            path / name for split in ("train", "test") for name in lists[split][0][:: -(-len(lists[split][0]) // 64)]
-        ]
+        books = []
+        for split in ("train", "test"):
+            names = lists[split][0]
+            books += [path / name for name in names[:: math.ceil(len(names) / 64)]]
         fingerprint = content_key(self.home, [list_file(path, "train"), list_file(path, "test"), *books])
         sizes = {name: int(lists[split][1].sum()) for name, split in splits.items()}
         info = DataInfo(VOCABULARY, VOCABULARY, [self.seq_len], fingerprint, sizes, tokens=True)

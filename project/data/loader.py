@@ -42,7 +42,8 @@ class MicroBatches(Dataset[Batch | InputError]):
 
     def __getitem__(self, position: int) -> Batch | InputError:
         step, micro = divmod(position, self.accumulation)
-        size, shares, share = self.source.size(step), self.world * self.accumulation, micro * self.world + self.rank
+        size = self.source.size(step)
+        share, shares = micro * self.world + self.rank, self.world * self.accumulation
         start, stop = share * size // shares, (share + 1) * size // shares
         rows = slice(start, stop) if stop > start else slice(0, size)  # DDP needs every rank to take every step
         try:

@@ -21,13 +21,12 @@ class Reopen:
         return np.memmap, self.arguments
 
 
+def can_reopen(value: Any) -> bool:
+    return isinstance(value, np.memmap) and bool(value.filename) and value.flags.c_contiguous
+
+
 class MapsByName:
     """Under `spawn`, workers get their data by pickle, which would copy a memory map whole."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: Reopen(value)
-            if isinstance(value, np.memmap) and value.filename and value.flags.c_contiguous
-            else value
-            for name, value in vars(self).items()
-        }
+        return {name: Reopen(value) if can_reopen(value) else value for name, value in vars(self).items()}

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from project.batch import DataInfo
 from project.data.base import DataModule
-from project.data.folds import deal, strata_of, stratum_of_each_group
+from project.data.folds import deal, hold_out, strata_of, stratum_of_each_group
 from project.data.limits import fits_memory
 from project.data.mapped import MapsByName
 from project.data.names import listed
@@ -196,19 +196,3 @@ def describe(
     if classes and y.ndim == 1 and not y.is_floating_point():
         info.class_counts = np.bincount(splits["train"].targets().clip(min=0), minlength=len(classes)).tolist()
     return info, splits
-
-
-def hold_out(groups: np.ndarray, fractions: dict[str, float], seed: int) -> dict[str, np.ndarray]:
-    """Indices for each named split, with that fraction of every group, and for `train` with the rest (at least one)."""
-    if min(fractions.values(), default=0) < 0 or sum(fractions.values()) >= 1:
-        raise InputError(f"the held-out fractions {fractions} must be at least 0, and less than 1 together")
-    rng = np.random.default_rng(seed)
-    parts: dict[str, list[np.ndarray]] = {name: [] for name in ("train", *fractions)}
-    order = np.argsort(groups, kind="stable")
-    for members in np.split(order, np.unique(groups[order], return_index=True)[1][1:]):
-        left = rng.permutation(members)
-        for name, count in [(name, max(round(share * len(left)), share > 0)) for name, share in fractions.items()]:
-            taken, left = np.split(left, [min(count, len(left) - 1)])
-            parts[name].append(taken)
-        parts["train"].append(left)
-    return {name: np.sort(np.concatenate(indices)) for name, indices in parts.items()}

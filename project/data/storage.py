@@ -25,7 +25,8 @@ CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 def existing(path: str | Path | None, what: str) -> Path:
     if path is None:
         raise InputError(f"no data was given; add --data.path with {what}")
-    if not (found := Path(path).expanduser().absolute()).exists():
+    found = Path(path).expanduser().absolute()
+    if not found.exists():
         raise InputError(f"{found} does not exist; give the path of {what}")
     return found
 
@@ -78,11 +79,9 @@ def digest(*parts: Any) -> str:
     """A short hash of plain values, paths and arrays."""
 
     def plain(part: Any) -> str:
-        return (
-            hashlib.sha256(np.ascontiguousarray(np.asarray(part)).data).hexdigest()
-            if hasattr(part, "shape")
-            else str(part)
-        )
+        if hasattr(part, "shape"):
+            return hashlib.sha256(np.ascontiguousarray(np.asarray(part)).data).hexdigest()
+        return str(part)
 
     return hashlib.sha256(json.dumps(parts, default=plain).encode()).hexdigest()[:20]
 

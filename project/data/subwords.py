@@ -34,9 +34,9 @@ def tokenizer_for(data: DataModule, name: str | None) -> dict[str, Any]:
 
 
 def sentencepiece_bytes(piece: str) -> bytes:
-    return (
-        bytes.fromhex(piece[3:5]) if re.fullmatch("<0x[0-9A-F]{2}>", piece) else piece.replace("\u2581", " ").encode()
-    )
+    if re.fullmatch("<0x[0-9A-F]{2}>", piece):
+        return bytes.fromhex(piece[3:5])
+    return piece.replace("\u2581", " ").encode()
 
 
 def token_bytes(tokenizer: Any) -> list[bytes]:

@@ -32,14 +32,18 @@ class Encoder:
         self.inputs = self.numbers + sum(len(column.categories) for column in self.columns)
 
     def compact(self, frame: pd.DataFrame) -> np.ndarray:
-        rows = np.empty((len(frame), self.numbers + sum(bool(c.categories) for c in self.columns)), np.float32)
-        numbers, indices, first = iter(rows.T), iter(rows.T[self.numbers :]), self.numbers
+        indices = sum(bool(column.categories) for column in self.columns)
+        rows = np.empty((len(frame), self.numbers + indices), np.float32)
+        next_number, next_index = 0, self.numbers  # columns of `rows`
+        first = self.numbers  # the input of the next column's first category
         for column in self.columns:
             scaled, places = column.encode(frame[find_column(frame, column.name)])
             for values in scaled:
-                next(numbers)[:] = values
+                rows[:, next_number] = values
+                next_number += 1
             if column.categories:
-                next(indices)[:] = np.where(places < 0, self.inputs, first + places)
+                rows[:, next_index] = np.where(places < 0, self.inputs, first + places)
+                next_index += 1
                 first += len(column.categories)
         return rows
 

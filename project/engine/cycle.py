@@ -45,7 +45,8 @@ class Cycle(Pauses):
         self.validation_seconds = math.inf
         self.latest: dict[str, Any] | None = None  # what the latest checkpoint has beyond Lightning's
         self.validation_due = self.measured = self.stepped = False
-        self.may_stop_for = 0.0  # batches of this validation
+        self.may_stop_for = 0.0  # batches of this validation, after each of which a signal may end it
+        self.validated_batches = 0
 
     # One step
 
@@ -103,12 +104,18 @@ class Cycle(Pauses):
         if may_be_long:
             with as_in_training(trainer):
                 self.save(trainer, self.place(trainer, before_validation=True))
-        self.may_stop_for, self.validated_batches = math.inf if may_be_long else 0, 0
-        logger, self.validation_began = self.record.logger, time.monotonic()
-        row, logger.values = logger.values, {}
+        self.may_stop_for = math.inf if may_be_long else 0
+        self.validated_batches = 0
+        self.validation_began = time.monotonic()
+
+        logger = self.record.logger
+        of_training, logger.values = logger.values, {}
         run()
-        self.validation, logger.values = logger.values, row | logger.values
-        self.validation_seconds, self.may_stop_for = time.monotonic() - self.validation_began, 0
+        self.validation = logger.values
+        logger.values = of_training | self.validation
+
+        self.validation_seconds = time.monotonic() - self.validation_began
+        self.may_stop_for = 0
 
     def on_validation_start(self, trainer: Any, module: LightningModule) -> None:
         if self.may_stop_for and trainer.world_size > 1:  # the ranks can agree only while all of them have batches
@@ -228,7 +235,8 @@ class Cycle(Pauses):
             self.memory.go_to(trainer, self.start, self.loaded)
 
     def after_start(self, trainer: Trainer) -> None:
-        module, (checkpoint, self.loaded) = trainer.lightning_module, (self.loaded, None)
+        module, checkpoint = trainer.lightning_module, self.loaded
+        self.loaded = None
         self.steps.start(trainer)
         if checkpoint:
             self.go_on_from(trainer, checkpoint)
@@ -307,9 +315,8 @@ def ends_run(trainer: Trainer) -> bool:
     epochs = trainer.current_epoch + trainer.fit_loop.epoch_loop.ends_epoch
     if 0 <= trainer.max_steps <= trainer.global_step or 0 <= (trainer.max_epochs or -1) <= epochs:
         return True
-    return (
-        trainer.should_stop and trainer.global_step >= (trainer.min_steps or 0) and epochs >= (trainer.min_epochs or 0)
-    )
+    long_enough = trainer.global_step >= (trainer.min_steps or 0) and epochs >= (trainer.min_epochs or 0)
+    return trainer.should_stop and long_enough
 
 
 @contextmanager

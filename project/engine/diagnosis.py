@@ -8,10 +8,9 @@ from functools import partial
 from typing import Any
 
 from lightning import LightningModule
-from lightning_utilities import apply_to_collection
 from torch import Tensor
 
-from project.batch import Batch
+from project.batch import tensors_in
 from project.callbacks.steps import Plumbing
 from project.engine.experiment import build, scratch_settings
 from project.errors import NotFinite
@@ -26,12 +25,6 @@ SECONDS = 60  # for the replay
 
 class Finding(Exception):
     pass
-
-
-def tensors_in(value: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-    apply_to_collection(list(value) if isinstance(value, Batch) else value, Tensor, found.append, allow_frozen=True)
-    return found
 
 
 def finite(value: Any) -> bool:

@@ -13,8 +13,8 @@ from project.batch import DataInfo
 from project.callbacks.steps import Plumbing
 from project.engine.checkpoint_io import fitting_weights, read_checkpoint
 from project.engine.experiment import Experiment, build, plain_errors
-from project.engine.flags import listed
-from project.engine.parent import described as stored_info
+from project.engine.flags import ONE_DEVICE, listed
+from project.engine.parent import stored_info
 from project.errors import InputError, blamed_on
 from project.run import folder as runs
 from project.run.files import write_json
@@ -87,8 +87,7 @@ class Weights:
     def of_run(cls, path: Path, which: str, overrides: Settings, configs: Sequence[Source] = ()) -> "Weights":
         run = runs.RunFolder(path)
         # A figure does not depend on the devices, so one will do, whatever the run trained on.
-        alone = {"trainer.devices": 1, "trainer.num_nodes": 1, "trainer.strategy": "auto"}
-        settings = compose(configs, overrides, merge(flatten(run.config), alone))
+        settings = compose(configs, overrides, merge(flatten(run.config), ONE_DEVICE))
         return cls(settings, run.checkpoint(which), run, compose(configs, overrides))
 
     def restore(self, open_data: bool = True, objects: Settings | None = None) -> Experiment:

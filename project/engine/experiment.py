@@ -79,6 +79,24 @@ def scratch_settings(settings: Settings, folder: str) -> Settings:
     return kept | {"run_dir": folder, "wandb.mode": "disabled", "trainer.callbacks": callbacks or None}
 
 
+def steps_alone(settings: Settings, folder: str) -> Settings:
+    """For a throwaway run that only takes training steps, until whatever watches it has seen enough."""
+    off = {
+        "trainer.max_steps": 10**6,  # a schedule needs some length
+        "trainer.max_epochs": -1,
+        "trainer.max_time": None,
+        "trainer.min_steps": None,
+        "trainer.min_epochs": None,
+        "trainer.limit_val_batches": 0,
+        "trainer.num_sanity_val_steps": 0,
+        "trainer.enable_checkpointing": False,
+        "monitor": None,
+        "patience": None,
+        "ckpt_path": None,
+    }
+    return scratch_settings(settings, folder) | off
+
+
 def folder_for(settings: Settings, name: str) -> Path:
     if settings["run_dir"]:
         return Path(os.path.expanduser(settings["run_dir"]))
@@ -124,13 +142,14 @@ def build(
     config = nest(settings)
     trainer, cycle = make_trainer(vars(parts.trainer), config, folder, run is not None, callbacks)
 
-    parent = (
-        read_parent(Path(os.path.expanduser(settings["init_from"]))) if settings["init_from"] and not trained else None
-    )
+    parent = None
+    if settings["init_from"] and not trained:
+        parent = read_parent(Path(os.path.expanduser(settings["init_from"])))
+
     data, data_info = parts.data, None
     if described(data):
-        home = run.metadata["data_dir"] if run and not os.environ.get("PROJECT_DATA_DIR") else None
         # The run's caches, whatever the working directory is now.
+        home = run.metadata["data_dir"] if run and not os.environ.get("PROJECT_DATA_DIR") else None
         data_info = data.join_run(settings, parent.data if parent else info, home and Path(home))
         if open_data:
             data_info = data.info

@@ -15,6 +15,7 @@ from project.settings.compose import Settings
 
 __all__: list[str] = []
 
+ONE_DEVICE = {"trainer.devices": 1, "trainer.num_nodes": 1, "trainer.strategy": "auto"}
 REFUSED_FLAGS = {
     "barebones": "it turns off the logging and checkpoints that a run folder is made of",
     "model_registry": "checkpoints stay in the run folder; wandb.log_model uploads the best",
@@ -30,16 +31,17 @@ REFUSED_PARTS: dict[type, str] = {
 
 
 def listed(value: Any) -> list[Any]:
-    return [] if value is None or isinstance(value, bool) else list(value) if isinstance(value, list) else [value]
+    """A flag that takes none, one or several, as a list."""
+    if value is None or isinstance(value, bool):
+        return []
+    return list(value) if isinstance(value, list) else [value]
 
 
 def with_launcher(settings: Settings) -> Settings:
     """Under torchrun or srun, the launcher has already decided how many processes there are."""
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        tasks, nodes = (
-            int(os.environ["WORLD_SIZE"]),
-            int(os.environ["WORLD_SIZE"]) // int(os.environ["LOCAL_WORLD_SIZE"]),
-        )
+        tasks = int(os.environ["WORLD_SIZE"])
+        nodes = tasks // int(os.environ["LOCAL_WORLD_SIZE"])
     elif "SLURM_STEP_NUM_TASKS" in os.environ and SLURMEnvironment.detect():
         tasks, nodes = int(os.environ["SLURM_STEP_NUM_TASKS"]), int(os.environ.get("SLURM_STEP_NUM_NODES", 1))
     else:

@@ -8,7 +8,7 @@ import copy
 import warnings
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.loops import _EvaluationLoop, _FitLoop, _TrainingEpochLoop
 from lightning.pytorch.loops.fit_loop import RestartStage
 from lightning.pytorch.loops.loop import _Loop
+from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 from lightning.pytorch.trainer import call
@@ -53,6 +54,7 @@ class Pauses(Plumbing):
 class Trainer(lightning.Trainer):
     fit_loop: "FitLoop"
     callbacks: list[Any]
+    profiler: Any
     log_every_n_steps: int
     _val_check_time_interval: float | None
 
@@ -67,6 +69,8 @@ class Trainer(lightning.Trainer):
         )
         self._signal_connector = NoSignals(self)
         self._checkpoint_connector = Restoring(self)
+        if type(self.profiler) is PassThroughProfiler:  # it would run a generator around each of 30 hooks a step
+            self.profiler.profile = nullcontext  # type: ignore[method-assign,assignment]
 
     def reseed(self, *key: int | str) -> None:
         seed = reseed(self.seed, *key, self.global_rank)

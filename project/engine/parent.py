@@ -69,20 +69,20 @@ def read_parent(path: Path) -> Parent:
     if beside:
         weights = {name: weights[twins.get(name, name)] for name in weights if not name.startswith("averaged.")}
     averaged = beside or "current_model_state" in checkpoint
-    return Parent(file, weights, described(checkpoint.get("data")), checkpoint.get("global_step"), averaged)
+    return Parent(file, weights, stored_info(checkpoint.get("data")), checkpoint.get("global_step"), averaged)
 
 
 def read_safetensors(file: Path) -> Parent:
     """With the JSON file that `export` wrote beside it, if that is there."""
     about = file.with_name(f"{file.name}.json")
     try:
-        return Parent(file, load_file(file), described(json.loads(about.read_bytes())) if about.exists() else None)
+        return Parent(file, load_file(file), stored_info(json.loads(about.read_bytes())) if about.exists() else None)
     except (SafetensorError, OSError, ValueError) as error:
         raise InputError(
             f"init_from: cannot read {file}, or its JSON file ({error}); restore it from a copy"
         ) from error
 
 
-def described(data: Any) -> dict[str, Any] | None:
+def stored_info(data: Any) -> dict[str, Any] | None:
     """Another program may keep anything under the same name."""
     return data if isinstance(data, dict) and "fingerprint" in data else None

@@ -163,7 +163,6 @@ class Memory:
 
 def split_anew(place: Place, accumulation: int) -> None:
     """The shipped data may cut its global batch into another number of micro-batches."""
-    place.batches, place.in_all = (
-        math.ceil(n / place.accumulation) * accumulation for n in (place.batches, place.in_all)
-    )
+    place.batches = math.ceil(place.batches / place.accumulation) * accumulation
+    place.in_all = math.ceil(place.in_all / place.accumulation) * accumulation
     place.accumulation, place.fetched = accumulation, None

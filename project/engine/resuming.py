@@ -1,23 +1,19 @@
-"""Going on with a stored run: which settings may change, and whether there is anything left to do."""
+"""What a resume checks: which settings may change, and that the data and the limits still suit the run."""
 
-import os
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from project.engine.checkpoint_io import read_checkpoint
-from project.engine.diagnosis import explain
-from project.engine.experiment import Experiment, for_training
+from project.engine.experiment import Experiment
 from project.engine.flags import with_launcher
-from project.engine.new_arguments import keep_new_arguments
-from project.errors import InputError, NotFinite
+from project.errors import InputError
 from project.run import folder as runs
 from project.run.code import changed_code
 from project.run.hardware import fastest_precision
 from project.run.provenance import git
-from project.run.terminal import notice
+from project.run.terminal import how_to_resume, near, notice
 from project.settings import schema
-from project.settings.compose import Settings, differences, flatten, merge
+from project.settings.compose import Settings, differences, merge
 from project.traits import described, why_fixed
 
 __all__: list[str] = []
@@ -114,77 +110,43 @@ def say_what_changed(run: runs.RunFolder, experiment: Experiment) -> None:
         notice(f"the run goes on in bf16, at which this {device} is slow; to change that, add {other}")
 
 
-def train(experiment: Experiment, settings: Settings, options: dict[str, Any]) -> Path:
-    try:
-        return experiment.fit()
-    except NotFinite as error:
-        if experiment.trainer.world_size > 1:
-            raise
-        raise explain(error, settings, runs.RunFolder(experiment.record.path), options.get("objects")) from None
-
-
-def resume(path: Path, overrides: Settings, whole: bool = False, **options: Any) -> Path:
-    """Train on to the end. With `whole`, `overrides` is the full config, as a requeued `fit --resume` gives it."""
-    run = runs.RunFolder(path)
-    stored = schema.resolve(flatten(run.config))
-    settings = schema.resolve(with_launcher(overrides | {"run_dir": None} if whole else merge(stored, overrides)))
+def settings_for(run: runs.RunFolder, stored: Settings, overrides: Settings, whole: bool) -> Settings:
+    """With `whole`, `overrides` is the full config, as a requeued `fit --resume` gives it."""
+    given = overrides | {"run_dir": None} if whole else merge(stored, overrides)
+    settings = schema.resolve(with_launcher(given))
     if "data.path" in settings and settings["data.path"] is None:
         settings["data.path"] = stored.get("data.path")  # where the first start found it
     if settings["trainer.precision"] == "auto":
         settings["trainer.precision"] = stored["trainer.precision"]
     if whole and run.metadata["global_batch_size"]:  # it means nothing to such data, and its default has changed
         settings["trainer.use_distributed_sampler"] = stored["trainer.use_distributed_sampler"]
-    changed, summary = changes(stored, settings), run.summary
-    finished = summary["status"] == "finished"
-    if finished and not changed.keys() & LIMITS:
-        advice = "to train on, raise its trainer.max_steps or max_epochs"
-        message = f"{path} has finished, at step {summary['step']}; {advice}"
-        if changed:
-            raise InputError(f"{', '.join(changed)} would have no effect: {message}")
-        print(message)
-        return run.path
-    for key in changed.keys() & {"monitor", "monitor_mode"}:
-        refuse(key, stored, changed[key], summary["best_step"] and "best.ckpt has been picked by the old one")
+    return settings
 
-    missing = {*run.metadata.get("given_in_python", ())} - {*(options.get("objects") or ())}
-    words = [word for key, word in (("model", "model="), ("data", "datamodule=")) if key in missing]
-    if words:
+
+def check_monitor(run: runs.RunFolder, stored: Settings, changed: Settings) -> None:
+    for key in changed.keys() & {"monitor", "monitor_mode"}:
+        refuse(key, stored, changed[key], run.summary["best_step"] and "best.ckpt has been picked by the old one")
+
+
+def check_objects(run: runs.RunFolder, objects: Settings) -> None:
+    """A missing network or Dataset is reported by the task or the data module that needs it."""
+    given = run.metadata.get("given_in_python", [])
+    if {"model", "data"}.intersection(given) - objects.keys():
+        raise InputError(f"the run was given objects in Python; go on with {how_to_resume(near(run.path), given)}")
+
+
+def check_data(run: runs.RunFolder, experiment: Experiment) -> None:
+    data = described(experiment.data)
+    if data and data.info.fingerprint != run.data["fingerprint"]:
         raise InputError(
-            f"the run was given objects in Python; go on with project.resume(run, {'..., '.join(words)}...)"
+            f"the data {data.path or 'of the run'} has changed since the run began; "
+            "give --data.path the original, or start a new `fit`"
         )
 
+
+def last_checkpoint(run: runs.RunFolder) -> Path | None:
+    """None if the run was stopped before its first."""
     last = run.path / "checkpoints" / "last.ckpt"
     if not last.exists() and last.with_name("best.ckpt").exists():
         raise InputError(f"{last} is missing; restore it, or copy best.ckpt to that name to go on from there")
-    checkpoint = read_checkpoint(last) if last.exists() else {}
-    experiment = for_training(
-        settings, run=run, info=run.data if checkpoint else None, trained=bool(checkpoint), **options
-    )
-    changes(stored, settings, experiment)
-    if experiment.trainer.is_global_zero:
-        runs.lock(run.path).release()  # fail here, before the other ranks are started
-        say_what_changed(run, experiment)
-    check_batch(run, experiment)
-    if described(experiment.data) and experiment.data.info.fingerprint != run.data["fingerprint"]:
-        where = experiment.data.path or "of the run"
-        raise InputError(
-            f"the data {where} has changed since the run began; give --data.path the original, or start a new `fit`"
-        )
-    check_limits(experiment, checkpoint, changed, finished)
-    if checkpoint:
-        experiment.checkpoint = last
-    if checkpoint and "trainer.callbacks" in changed:
-        keep_new_arguments(stored, settings, experiment.trainer.callbacks, checkpoint)
-    del checkpoint  # Lightning reads it again
-    experiment.cycle.stays_stopped = not changed.keys() & {*LIMITS, "trainer.callbacks"}
-    return train(experiment, settings, options)
-
-
-def fit(settings: Settings, name: str, or_resume: bool = False, **options: Any) -> Path:
-    """Train into a new folder; or, with `or_resume`, go on with the run that `run_dir` already holds."""
-    if or_resume and not settings.get("run_dir"):
-        raise InputError("--resume needs --run_dir, the folder in which to start the run or to go on with it")
-    path = Path(os.path.expanduser(settings["run_dir"])) if or_resume else None
-    if path and runs.holds_run(path):
-        return resume(path, settings, whole=True, **options)
-    return train(for_training(settings, name=name, **options), settings, options)
+    return last if last.exists() else None

@@ -95,7 +95,8 @@ class RunFolder:
         if which not in ("best", "last"):
             raise InputError(f"the checkpoint is `best` or `last`, not {which!r}")
         for name in (which, "last"):
-            if (path := self.path / "checkpoints" / f"{name}.ckpt").is_file():
+            path = self.path / "checkpoints" / f"{name}.ckpt"
+            if path.is_file():
                 return path
         raise InputError(f"{self.path} has no {which} checkpoint yet; `resume` it first")
 

@@ -22,7 +22,8 @@ SUBMITTED_FROM = ".git.json"  # beside a job's copy of the package: what `git` s
 
 
 def git() -> dict[str, Any]:
-    if (noted := PACKAGE.with_name(SUBMITTED_FROM)).is_file():
+    noted = PACKAGE.with_name(SUBMITTED_FROM)
+    if noted.is_file():
         return json.loads(noted.read_bytes())
 
     def ask(*words: str) -> str:

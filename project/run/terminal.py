@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from rich import box
@@ -15,6 +15,14 @@ from tqdm import tqdm
 __all__: list[str] = []
 
 LINE_SECONDS = 5.0  # between two plain lines of progress
+# The argument of `project.fit` behind each key of a run's `given_in_python`.
+ARGUMENTS = {
+    "model": "model",
+    "data": "datamodule",
+    "model.network": "network",
+    "data.train": "dataset",
+    "data.val": "val_dataset",
+}
 
 
 def near(path: os.PathLike[str]) -> str:
@@ -25,6 +33,12 @@ def near(path: os.PathLike[str]) -> str:
 def command(*words: object) -> str:
     """A command line of this package, quoted for a shell."""
     return shlex.join(["python", "-m", "project.cli", *map(str, words)])
+
+
+def how_to_resume(folder: str, given_in_python: Collection[str] = ()) -> str:
+    """A command; or a call, for a run that needs its objects again."""
+    arguments = "".join(f", {ARGUMENTS[key]}=..." for key in ARGUMENTS if key in given_in_python)
+    return f"project.resume({folder!r}{arguments})" if arguments else command("resume", folder)
 
 
 def show(value: Any) -> str:

@@ -16,7 +16,6 @@ from typing import Any
 
 from project.errors import InputError, suggestion
 from project.settings.yaml_text import MAX_DEPTH, load_text, read_yaml
-from project.settings.yaml_text import to_yaml as to_yaml
 
 __all__: list[str] = []
 

@@ -60,7 +60,9 @@ def alternatives(hint: Any) -> list[Any]:
     """The types that a hint allows, beside None."""
     if get_origin(hint) in (Union, UnionType):
         return [each for inner in get_args(hint) for each in alternatives(inner)]
-    return alternatives(get_args(hint)[0]) if get_origin(hint) is Annotated else [] if hint is NoneType else [hint]
+    if get_origin(hint) is Annotated:
+        return alternatives(get_args(hint)[0])
+    return [] if hint is NoneType else [hint]
 
 
 def base_classes(hint: Any) -> list[type]:

@@ -43,6 +43,9 @@ def sample(
     tokens = list(prompt)
     for logits in next_logits(network, tokens, window):
         best, candidates = logits.cpu().double().topk(min(top_k or len(logits), len(logits)))
-        choice = ((best - best[0]) / temperature).softmax(0).multinomial(1, generator=generator) if temperature else 0
+        choice = 0
+        if temperature:
+            probabilities = ((best - best[0]) / temperature).softmax(0)
+            choice = int(probabilities.multinomial(1, generator=generator))
         tokens.append(int(candidates[choice]))
         yield tokens[-1]

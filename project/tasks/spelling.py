@@ -59,7 +59,8 @@ class Spelling:
         decoder, silent = codecs.getincrementaldecoder("utf-8")(errors="replace"), 0
         while length > 0 and silent < PATIENCE:
             piece = self.bytes[next(tokens)][:length]
-            length, silent = length - len(piece), 0 if piece else silent + 1
+            length -= len(piece)
+            silent = 0 if piece else silent + 1
             characters = decoder.decode(piece)
             if characters:
                 yield characters

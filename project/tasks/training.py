@@ -57,7 +57,7 @@ class Weighting(Companion):
             if trainer.world_size > 1:
                 targets = torch.zeros((), device=task.device) + targets
                 torch.distributed.all_reduce(targets)  # `strategy.reduce` would add a barrier
-            factor = self.shares * self.usual / (targets + (targets == 0))
+            factor = self.shares * self.usual / (targets + (targets == 0))  # a window may be all padding
             if isinstance(factor, Tensor) or factor != 1:
                 torch._foreach_mul_([p.grad for p in task.parameters() if p.grad is not None], factor)
         if self.scaler and getattr(optimizer, "_step_supports_amp_scaling", False):

@@ -1,1 +1,1 @@
-"""What is done with runs: predict, export, sweep, compare, bench and new."""
+"""What is done with runs: predict, export, sweep, compare, check, tune, bench, submit and new."""

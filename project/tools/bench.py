@@ -15,7 +15,7 @@ from lightning import Trainer
 
 from project.callbacks.steps import Plumbing, find
 from project.callbacks.throughput import Throughput
-from project.engine.experiment import Experiment, for_training
+from project.engine.experiment import Experiment, for_training, steps_alone
 from project.errors import InputError
 from project.run import hardware
 from project.run.files import atomic
@@ -107,17 +107,8 @@ def measure(settings: Settings, steps: int, repeats: int, trace: Path | None = N
     """Train for one lap of warm-up and `repeats` timed laps, of `steps` steps each. Call it in a fresh process."""
     laps = Laps(steps, repeats + 1, trace)
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        plan = {
-            "max_steps": 100 * steps * (repeats + 1),  # the laps end it
-            "min_steps": None,
-            "min_epochs": None,
-            "enable_checkpointing": False,
-            "max_epochs": -1,
-            "log_every_n_steps": steps,
-            "limit_val_batches": 0,
-        }
-        quiet = {"run_dir": folder, "wandb.mode": "disabled"} | {f"trainer.{key}": value for key, value in plan.items()}
-        experiment = for_training(settings | quiet, callbacks=(laps,))
+        bare = steps_alone(settings, folder) | {"trainer.log_every_n_steps": steps}
+        experiment = for_training(bare, callbacks=(laps,))
         if experiment.trainer.world_size > 1:
             raise InputError("`bench` measures one device; for several, read the speed/ metrics of a `fit`")
         experiment.fit()

@@ -12,12 +12,13 @@ import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
+from project.batch import tensors_in
 from project.callbacks.steps import Plumbing, find
-from project.engine import resuming
+from project.engine import fitting
 from project.engine.attributes import unseen
 from project.engine.cycle import Cycle
-from project.engine.diagnosis import tensors_in
 from project.engine.experiment import scratch_settings
+from project.engine.flags import ONE_DEVICE
 from project.errors import Interrupted
 from project.settings import schema
 from project.settings.compose import Settings
@@ -78,7 +79,8 @@ class Trace(Plumbing):
         for name, value in cycle.record.latest.items():
             if not name.startswith("speed/") and "time" not in name:
                 self.events[self.step, "logged", f"the logged {name}"] = value
-        self.edges += [self.step] if cycle.steps.ends_epoch else []
+        if cycle.steps.ends_epoch:
+            self.edges.append(self.step)
         if self.step == self.stop:
             cycle.request_stop()
         self.step += 1
@@ -87,7 +89,8 @@ class Trace(Plumbing):
         self.idle = list(self.never_updated(trainer, module))
         loaders = [feed.loader for feed in trainer.fit_loop.feeds]
         datasets = [getattr(loader, "dataset", loader) for loader in loaders]
-        datasets += getattr(trainer.datamodule, "datasets", {}).values() if not loaders else []
+        if not loaders:
+            datasets += getattr(trainer.datamodule, "datasets", {}).values()
         self.suspects = {"batch": unseen([*datasets, trainer.datamodule, module], data=True), "": unseen([module])}
 
     def never_updated(self, trainer: Any, module: LightningModule) -> Iterator[tuple[str, str]]:
@@ -108,26 +111,34 @@ class Trace(Plumbing):
 
 
 def short(settings: Settings) -> Settings:
+    """A few short epochs, with every step logged and every epoch validated."""
     resolved = schema.resolve(settings)
-    batches, limit = STEPS * resolved["trainer.accumulate_grad_batches"], resolved["trainer.limit_train_batches"]
-    flags = dict.fromkeys(["min_steps", "min_epochs", "max_time", "val_check_interval", "enable_checkpointing"])
-    flags |= dict(max_steps=-1, max_epochs=EPOCHS, check_val_every_n_epoch=1, log_every_n_steps=1, fast_dev_run=False)
-    flags |= dict(limit_train_batches=min(batches, limit) if isinstance(limit, int) else batches)
-    flags |= dict(limit_val_batches=0 if resolved["trainer.limit_val_batches"] == 0 else 2)
-    flags |= dict(devices=1, num_nodes=1, strategy="auto")
+    batches = STEPS * resolved["trainer.accumulate_grad_batches"]
+    if isinstance(resolved["trainer.limit_train_batches"], int):
+        batches = min(batches, resolved["trainer.limit_train_batches"])
+    flags = {
+        "max_steps": -1,
+        "max_epochs": EPOCHS,
+        "limit_train_batches": batches,
+        "limit_val_batches": 0 if resolved["trainer.limit_val_batches"] == 0 else 2,
+        "check_val_every_n_epoch": 1,
+        "log_every_n_steps": 1,
+        "fast_dev_run": False,
+        **dict.fromkeys(["min_steps", "min_epochs", "max_time", "val_check_interval", "enable_checkpointing"]),
+    }
     others = {"validate_every": None, "patience": None, "ckpt_path": None, "compile": False}
-    return resolved | others | {f"trainer.{name}": value for name, value in flags.items()}
+    return resolved | ONE_DEVICE | others | {f"trainer.{name}": value for name, value in flags.items()}
 
 
 def traced(settings: Settings, stop: int = 0) -> Trace:
     trace = Trace(stop)
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         try:
-            resuming.fit(scratch_settings(settings, folder), "check", callbacks=(trace,))
+            fitting.fit(scratch_settings(settings, folder), "check", callbacks=(trace,))
         except Interrupted:
             if trace.step != stop + 1:
                 raise  # by the user
-            resuming.resume(Path(folder), {}, callbacks=(trace,))
+            fitting.resume(Path(folder), {}, callbacks=(trace,))
     return trace
 
 
@@ -149,16 +160,17 @@ def check(settings: Settings) -> Iterator[tuple[bool, str]]:
         difference = first_difference(whole, traced(settings, stop))
         if not difference:
             yield True, f"stopped {where}, after step {stop} of {steps}, and resumed: the same, bit for bit"
-        elif unbroken := first_difference(whole, traced(settings)):
+            continue
+        unbroken = first_difference(whole, traced(settings))
+        if unbroken:
             yield False, f"two unbroken runs differ, first in {unbroken[2]}, at step {unbroken[0]}\nlikely: {UNSEEDED}"
-            break
         else:
             step, kind, name = difference
             suspects = whole.suspects.get(kind, whole.suspects[""])
             look = f"\nlook at: {', '.join(suspects[:6])}" if suspects else ""
             finding = f"stopped {where}, after step {stop}, and resumed: {name} differs first, at step {step}"
             yield False, f"{finding}\nlikely: {CURES[kind]}{look}"
-            break
+        break
     for reason in dict.fromkeys(reason for _, reason in whole.idle):
         names = [name for name, why in whole.idle if why == reason]
         more = f" and {len(names) - 6} more" if len(names) > 6 else ""

@@ -1,17 +1,24 @@
 """The models of a sweep's best setting, one for each of its folds and seeds, used together."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import pandas as pd
+import torch
 from filelock import FileLock
 
 from project.engine.evaluation import Weights
 from project.errors import InputError
+from project.run.files import atomic, csv_rows
 from project.run.terminal import notice
 from project.settings.compose import Settings
 from project.tools.compare import Comparison
 from project.tools.grid import FOLD, OUT_OF_FOLD
-from project.tools.predict import out_of_fold
+from project.tools.predict import mean_predictions
+from project.tools.predictions import numbered
 from project.traits import described, traits
 
 __all__: list[str] = []
@@ -42,3 +49,28 @@ def write_out_of_fold(folder: Path, count: int) -> None:
             out_of_fold([folds[fold] for fold in range(count)], folder / OUT_OF_FOLD)
         except InputError as error:
             notice(f"there is no {OUT_OF_FOLD}: {error}")
+
+
+def out_of_fold(folds: Sequence[Sequence[Weights]], output: Path) -> None:
+    """Each sample once, in the data's order, with its target and the mean prediction of the runs that held it out."""
+    parts = []
+    for first, *others in folds:
+        experiment = first.restore()
+        task: Any = experiment.task
+        data: Any = experiment.data
+        with mean_predictions(experiment, others, None, "val", output.parent) as made:
+            made.column = "prediction"
+            frame = made.frame().set_axis(data.divided["val"])
+        y = torch.cat([batch.y.cpu() for batch in data.loader("val")])
+        if made.classes:
+            targets = np.array(made.classes)[y.numpy(), None]
+        else:
+            targets = getattr(task, "in_own_unit", torch.as_tensor)(y).reshape(len(y), -1).numpy()
+        known = pd.DataFrame(targets, frame.index, numbered("target", targets.shape[1]))
+        known.insert(0, "fold", data.fold)
+        ids = len(made.id_columns)
+        parts.append(pd.concat([frame.iloc[:, :ids], known, frame.iloc[:, ids:]], axis=1))
+    table = pd.concat(parts).sort_index()
+    rows = zip(*(cells.to_numpy() for _, cells in table.items()), strict=True)  # each column keeps its own type
+    with atomic(output, InputError) as partial:
+        csv_rows(partial, [table.columns, *rows])

@@ -18,6 +18,7 @@ from safetensors.torch import save_model
 from torch import Tensor, nn
 from torch.export import Dim, ShapesCollection
 
+from project.batch import tensors_in
 from project.data.image_files import preparation
 from project.engine.evaluation import load
 from project.errors import InputError
@@ -39,9 +40,7 @@ class Example:
     free_axes: dict[int, Any]
 
     def tensors(self) -> list[Tensor]:
-        found: list[Tensor] = []
-        apply_to_collection((self.args, self.kwargs), Tensor, found.append)
-        return found
+        return tensors_in((self.args, self.kwargs))
 
 
 def example_for(module: LightningModule) -> Example:
@@ -52,8 +51,9 @@ def example_for(module: LightningModule) -> Example:
     if given is not None:
         # The exporter takes an axis of length 1 for a fixed one.
         given = apply_to_collection(given, Tensor, lambda x: torch.cat([x, x]) if x.shape[:1] == (1,) else x)
-        args = () if isinstance(given, dict) else tuple(given) if isinstance(given, list | tuple) else (given,)
-        return Example(args, given if isinstance(given, dict) else {}, {0: Dim.AUTO})
+        if isinstance(given, dict):
+            return Example((), given, {0: Dim.AUTO})
+        return Example(tuple(given) if isinstance(given, list | tuple) else (given,), {}, {0: Dim.AUTO})
     info = traits(module).info
     if info is None:
         raise InputError(

@@ -12,9 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import torch
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 
@@ -24,9 +22,9 @@ from project.data.storage import existing
 from project.engine.evaluation import Weights
 from project.engine.experiment import Experiment, plain_errors
 from project.errors import InputError
-from project.run.files import atomic, csv_rows
+from project.run.files import atomic
 from project.settings.compose import Settings
-from project.tools.predictions import Predictions, Spool, numbered
+from project.tools.predictions import Predictions, Spool
 from project.traits import described, has_loader, traits
 
 __all__: list[str] = []
@@ -130,7 +128,9 @@ def predictions(
 def output_file(experiment: Experiment, output: Path | None, source: Path | None) -> Path:
     info = traits(experiment.task).info
     tabular = (info and info.classes) or hasattr(experiment.data, "prediction_column")
-    kinds = (".csv", ".npz") if tabular else (".npz",) if info else (".npz", ".csv")
+    kinds = [".npz"] if info else [".npz", ".csv"]  # the first is the default
+    if tabular:
+        kinds = [".csv", ".npz"]
     output = output or Path(f"predictions{kinds[0]}")
     if output.suffix.lower() not in kinds:
         raise InputError(f"--output must end in {' or '.join(kinds)} for this run, unlike {output}")
@@ -188,30 +188,3 @@ def predict_frame(
     with predictions(weights.restore(given is None, objects), given) as made:
         frame = made.frame()
     return frame.set_axis(given.index) if isinstance(given, pd.DataFrame) else frame
-
-
-def out_of_fold(folds: Sequence[Sequence[Weights]], output: Path) -> None:
-    """Each sample once, in the data's order, with its target and the mean prediction of the runs that held it out."""
-    parts = []
-    for first, *others in folds:
-        experiment = first.restore()
-        task: Any = experiment.task
-        data: Any = experiment.data
-        with mean_predictions(experiment, others, None, "val", output.parent) as made:
-            made.column = "prediction"
-            frame = made.frame().set_axis(data.divided["val"])
-        y = torch.cat([batch.y.cpu() for batch in data.loader("val")])
-        if made.classes:
-            targets = np.array(made.classes)[y.numpy(), None]
-        else:
-            targets = getattr(task, "in_own_unit", torch.as_tensor)(y).reshape(len(y), -1).numpy()
-        known = pd.DataFrame(targets, frame.index, numbered("target", targets.shape[1]))
-        known.insert(0, "fold", data.fold)
-        ids = len(made.id_columns)
-        parts.append(pd.concat([frame.iloc[:, :ids], known, frame.iloc[:, ids:]], axis=1))
-    table = pd.concat(parts).sort_index()
-    with atomic(output, InputError) as partial:
-        csv_rows(
-            partial,
-            itertools.chain([table.columns], zip(*(cells.to_numpy() for _, cells in table.items()), strict=True)),
-        )

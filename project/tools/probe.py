@@ -14,7 +14,8 @@ import torch
 from lightning import Callback, LightningModule
 from torch.optim import Optimizer
 
-from project.engine.experiment import for_training
+from project.engine.experiment import for_training, steps_alone
+from project.engine.flags import ONE_DEVICE
 from project.errors import RunError
 from project.run.hardware import synchronize
 from project.settings.compose import Settings, merge
@@ -24,24 +25,6 @@ from project.tools.board import last_lines
 __all__: list[str] = []
 
 RESERVE = 0.05  # of the machine's memory. Below it a probe is ended, before the machine begins to swap
-# Nothing but training steps, on one device, for as long as the watcher likes.
-BARE = {
-    "trainer.devices": 1,
-    "trainer.num_nodes": 1,
-    "trainer.strategy": "auto",
-    "trainer.max_steps": 10**6,
-    "trainer.max_epochs": -1,
-    "trainer.max_time": None,
-    "trainer.limit_val_batches": 0,
-    "trainer.num_sanity_val_steps": 0,
-    "trainer.callbacks": None,
-    "trainer.logger": None,
-    "monitor": None,
-    "patience": None,
-    "checkpoint_every": 10**6,
-    "ckpt_path": None,
-    "wandb.mode": "disabled",
-}
 
 
 @dataclass
@@ -95,7 +78,7 @@ def steps(settings: Settings, factors: list[float] | None = None) -> Generator[S
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         line, their_end = processes.context.Pipe(duplex=False)
-        bare = merge(settings, BARE | {"run_dir": str(folder / "run")})
+        bare = merge(steps_alone(settings, str(folder / "run")), ONE_DEVICE | {"trainer.callbacks": None})
         child = processes.Child(fit, (bare, their_end, factors or []), folder / processes.LOG, {})
         peak = 0
         try:

@@ -133,7 +133,7 @@ def stop_with(lifeline: Connection) -> None:
 
 def fit(settings: Settings, folder: Path, line: Connection | None) -> None:
     """Start the run, or go on with it. With a `line`, ask the sweep after each validation whether to go on."""
-    from project.engine import resuming
+    from project.engine import fitting
     from project.tools.pruning import Pruning
 
     with FileLock(folder / ".lock"):
@@ -145,4 +145,4 @@ def fit(settings: Settings, folder: Path, line: Connection | None) -> None:
         sys.argv, sys.orig_argv = ["cli", *words], [sys.executable, "-m", "project.cli", *words]
         sys.modules["__main__"].__spec__ = find_spec("project.cli")
         callbacks = (Pruning(line),) if line else ()
-        resuming.fit(settings | {"run_dir": str(folder)}, folder.name, or_resume=True, callbacks=callbacks)
+        fitting.fit(settings | {"run_dir": str(folder)}, folder.name, or_resume=True, callbacks=callbacks)

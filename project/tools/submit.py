@@ -1,5 +1,6 @@
 """Queues a run, or a sweep, on SLURM: check it, store it with its code and its job script, and call sbatch."""
 
+import math
 import re
 import shlex
 import shutil
@@ -9,12 +10,14 @@ from pathlib import Path
 
 from project.engine import resuming
 from project.engine.experiment import Experiment, for_training
+from project.engine.flags import ONE_DEVICE
 from project.errors import InputError
 from project.run.files import atomic, write_json, writing
 from project.run.folder import JOB_CODE, RunFolder, holds_run, lock
 from project.run.provenance import SUBMITTED_FROM, git
 from project.settings import schema
-from project.settings.compose import Settings, flatten, merge, nest, to_yaml
+from project.settings.compose import Settings, flatten, merge, nest
+from project.settings.yaml_text import to_yaml
 from project.tools.grid import label
 from project.tools.job_script import job_script
 from project.tools.snapshot import snapshot
@@ -25,13 +28,7 @@ __all__: list[str] = []
 CONFIG, SCRIPT, JOB_ID = "job.yaml", "job.sh", "job.id"
 WORKERS = 8  # the most jobs in a sweep's array, unless `array` is given
 # A login node has none of the job's hardware.
-ON_THIS_MACHINE = {
-    "trainer.accelerator": "cpu",
-    "trainer.devices": 1,
-    "trainer.num_nodes": 1,
-    "trainer.strategy": "auto",
-    "trainer.precision": None,
-}
+ON_THIS_MACHINE = ONE_DEVICE | {"trainer.accelerator": "cpu", "trainer.precision": None}
 
 
 def check(settings: Settings) -> tuple[Settings, Experiment]:
@@ -77,7 +74,7 @@ def submit_sweep(sweep: Sweep, sweep_words: Sequence[str], options: dict[str, st
             check(merge(sweep.base, changes))
         except InputError as error:
             raise InputError(f"trial {label(changes)}: {error}") from error
-    jobs = min(WORKERS, -(-sweep.size // sweep.parallel))
+    jobs = min(WORKERS, math.ceil(sweep.size / sweep.parallel))
     words = ["sweep", "--config", sweep.run_dir / CONFIG, "--run_dir", sweep.run_dir, *sweep_words]
     return queue(words, sweep.base, sweep.run_dir, {"array": f"0-{jobs - 1}", "nodes": "1", "ntasks": "1"} | options)
 

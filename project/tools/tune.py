@@ -55,7 +55,8 @@ def timed(settings: Settings, split: Split, limit: float) -> Split:
                 split.memory = step.memory
                 if step.memory > limit:
                     raise RunError("more than --memory")
-                seconds += [step.seconds] * (number >= WARM_UP)
+                if number >= WARM_UP:
+                    seconds.append(step.seconds)
                 if len(seconds) >= TIMED_STEPS and sum(seconds) >= TIMED_SECONDS:
                     break
         split.seconds = statistics.median(seconds)

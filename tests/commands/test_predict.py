@@ -12,7 +12,7 @@ from PIL import Image
 import project
 from project.data import table_files
 from project.engine.evaluation import Weights
-from project.tools.predict import out_of_fold
+from project.tools.ensemble import out_of_fold
 
 from tests.helpers import small
 from tests.made_up import flats, write_images

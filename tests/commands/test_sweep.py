@@ -13,7 +13,8 @@ import torch
 
 import project
 from project.run.folder import read_rows
-from project.settings.compose import nest, to_yaml
+from project.settings.compose import nest
+from project.settings.yaml_text import to_yaml
 from project.tools import processes
 from project.tools.grid import folder_name
 

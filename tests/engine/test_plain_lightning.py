@@ -162,13 +162,14 @@ def test_validate_and_test_give_stock_lightnings_figures(cli):
     assert len(expected) == 4 and {name: run.summary["metrics"][name] for name in expected} == pytest.approx(expected)
 
 
-def test_train_iter_yields_each_step_and_can_be_left_and_resumed():
+def test_train_iter_yields_each_step_and_can_be_left_and_resumed(capsys):
     whole, steps = project.fit(overrides=BASE, **parts({}, {}, noisy=True)), []
     for stats in project.train_iter(overrides=BASE | {"run_dir": "run"}, **parts({}, {}, noisy=True)):
         steps.append(stats.iter)
         if stats.iter == 6:
             break
     assert steps == [1, 2, 3, 4, 5, 6]
+    assert "to go on: project.resume('run', model=..., datamodule=...)" in capsys.readouterr().out
     with pytest.raises(project.InputError, match="model=.*datamodule="):
         project.resume("run")
     assert_same_run(whole, project.resume("run", **parts({}, {}, noisy=True)))
