@@ -10,8 +10,9 @@ from torch.profiler import profile
 from torch.utils.data import DataLoader, TensorDataset
 
 from project.networks.checkpointed_mlp import CheckpointedMLP
+from project.settings.compose import Settings
 
-from benchmarks.timing import against_fit, faster, within
+from benchmarks.timing import ON_CPU, against_fit, faster, python, within
 
 
 def plain_loop(bf16: bool = False) -> Callable[[], object]:
@@ -47,8 +48,17 @@ def activation_bytes(checkpointing: bool) -> float:
     return sum(event.self_cpu_memory_usage for event in recorded.events())
 
 
+def tuned(flags: Settings) -> list[str]:
+    """The recipe, and the overlay that `tune` writes for it."""
+    options = [f"--{key}={value}" for key, value in flags.items()]
+    python("-m", "project.cli", "tune", "--config", "checkpointed_mlp", "--output", "tuned.yaml", *options)
+    return ["checkpointed_mlp", "tuned.yaml"]
+
+
 def rows() -> Iterator[str]:
-    times = against_fit("checkpointed_mlp", {"plain": plain_loop()}, steps=4, turns=19)
+    times = against_fit("checkpointed_mlp", {"plain": plain_loop()}, steps=4, turns=15)
     yield faster("`checkpointed_mlp` update, against a plain loop", times["plain"], times["ours"], "ms", 1.1)
+    times = against_fit(tuned(ON_CPU), {"plain": plain_loop()}, steps=4, turns=15)
+    yield faster("the same after `tune`", times["plain"], times["ours"], "ms", 1.4)
     sizes = [activation_bytes(False)], [activation_bytes(True)]
     yield within("activation memory, against no checkpointing", *sizes, "MiB", 0.4)

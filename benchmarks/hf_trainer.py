@@ -40,7 +40,9 @@ def with_trainer(folder: Path, settings: dict) -> dict[str, float]:
         report_to="none",
         disable_tqdm=True,
     )
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
+    rate = settings["model.network.dropout"]
+    dropout = {} if rate is None else {"hidden_dropout_prob": rate, "attention_probs_dropout_prob": rate}
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(name, **dropout)
     for frozen in settings["frozen"]:
         model.get_parameter(frozen).requires_grad_(False)
     trainer = transformers.Trainer(

@@ -8,10 +8,11 @@ model:
       init_args:
         width: 256
         embedding: 64
+        ngrams: [4099, 4099]
     optimizer:
       class_path: project.optim.Muon
       init_args:
-        lr: 0.025
+        lr: 0.03
         adam_lr: 0.01
         momentum: 0.93
         weight_decay: 0.05
@@ -31,5 +32,5 @@ data:
     eval_batch_size: 32
 trainer:
   precision: auto  # bf16 where the hardware has it; the figures above are in fp32
-  max_steps: 1500
+  max_steps: 1100
 validate_every: 500

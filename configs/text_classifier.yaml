@@ -8,6 +8,8 @@ model:
       class_path: project.networks.pretrained.Pretrained
       init_args:
         pretrained: sentence-transformers/all-MiniLM-L6-v2
+        dropout: 0.0  # on a CPU it costs a fifth of a step; null keeps the published rates, for longer runs
+    freeze: 0.06  # the embeddings, which are half of the weights; null trains them too
     optimizer:
       class_path: torch.optim.AdamW
       init_args:

@@ -27,6 +27,23 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return torch.cat([a * cos - b * sin, a * sin + b * cos], dim=-1).type_as(x)
 
 
+class NGrams(nn.ModuleList):
+    """A hashed embedding of the last two tokens, one of the last three, and so on, with so many `rows` each."""
+
+    def __init__(self, rows: list[int], width: int) -> None:
+        at_least(1, ngrams=min(rows, default=1))
+        super().__init__(nn.Embedding(count, width) for count in rows)
+        for table in self.parameters():
+            nn.init.zeros_(table)  # so that an n-gram which training never saw adds nothing
+
+    def add_to(self, x: Tensor, tokens: Tensor) -> Tensor:
+        hashes = tokens
+        for table in self:  # a hash of n tokens is made from that of the n - 1 before, and the latest
+            hashes = ((F.pad(hashes + 1, (1, -1)) * 1_000_003 + tokens) % PRIME).square() % PRIME
+            x = x + table(hashes % table.num_embeddings)  # type: ignore[operator]
+        return x
+
+
 class Block(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float, expansion: int, shift: bool) -> None:
         super().__init__()
@@ -77,14 +94,12 @@ class GPT(nn.Module):
         ngrams: list[int] | None = None,
     ) -> None:
         super().__init__()
-        at_least(1, width=width, layers=layers, heads=heads, expansion=expansion, ngrams=min(ngrams or [1]))
+        at_least(1, width=width, layers=layers, heads=heads, expansion=expansion)
         if width % (2 * heads):
             raise InputError(f"width must be a multiple of 2 x heads = {2 * heads}, not {width}")
         self.pairs = width // heads // 2
         self.embedding = nn.Embedding(inputs, width)
-        self.ngrams = nn.ModuleList(nn.Embedding(rows, width) for rows in ngrams or [])
-        for table in self.ngrams.parameters():
-            nn.init.zeros_(table)  # so that an n-gram which training never saw adds nothing
+        self.ngrams = NGrams(ngrams or [], width)
         self.blocks = nn.ModuleList(Block(width, heads, dropout, expansion, shift) for _ in range(layers))
         self.norm = nn.RMSNorm(width, eps=1e-6)
         self.head = nn.Linear(width, outputs, bias=False)
@@ -94,11 +109,7 @@ class GPT(nn.Module):
         return [{} for _ in range(len(self.blocks) + 1)]
 
     def embed(self, tokens: Tensor) -> Tensor:
-        x, hashes = self.embedding(tokens), tokens
-        for table in self.ngrams:  # a hash of n tokens is made from that of the n - 1 before, and the latest
-            hashes = ((F.pad(hashes + 1, (1, -1)) * 1_000_003 + tokens) % PRIME).square() % PRIME
-            x = x + table(hashes % table.num_embeddings)  # type: ignore[operator]
-        return x
+        return self.ngrams.add_to(self.embedding(tokens), tokens)
 
     def forward(self, tokens: Tensor, cache: list[Past] | None = None) -> Tensor:
         """Tokens (B, T) to logits (B, T, outputs). With a cache, the tokens follow those that it has seen."""

@@ -6,6 +6,7 @@ which the network is built again for the weights of a checkpoint.
 
 import inspect
 import json
+import re
 from functools import partial
 from typing import Any
 
@@ -21,22 +22,31 @@ from project.weights import account, head_of, layer_of
 
 __all__ = ["Pretrained"]
 
+RATE = re.compile("dropout|pdrop")  # in the names that configs give to dropout rates
+
 
 class Pretrained(nn.Module):
     """The data decides the head: for images, for whole texts, or for the next token.
 
     Args:
         pretrained: A model's name on the hub, or a folder.
-        settings: Changes to the model's config, such as its dropout.
+        settings: Changes to the model's config.
+        dropout: Takes the place of every dropout rate in that config.
     """
 
     def __init__(
-        self, inputs: int, outputs: int, pretrained: str | None = None, settings: dict[str, Any] | None = None
+        self,
+        inputs: int,
+        outputs: int,
+        pretrained: str | None = None,
+        settings: dict[str, Any] | None = None,
+        dropout: float | None = None,
     ) -> None:
         super().__init__()
         if not pretrained:
             raise InputError("no model was named; add --model.network.pretrained with a name on the hub, or a folder")
         self.name, self.outputs, self.settings = pretrained, outputs, settings or {}
+        self.dropout = dropout
         self.notes: list[str] = []
 
     def adapt(self, info: DataInfo) -> None:
@@ -47,8 +57,12 @@ class Pretrained(nn.Module):
         transformers = library()
         self.images, self.causal = not info.tokens, "token_bytes" in info.preprocessing
         self.pad: Any = None if self.causal else info.preprocessing.get("pad")
-        head = "ImageClassification" if self.images else "CausalLM" if self.causal else "SequenceClassification"
-        auto = getattr(transformers, f"AutoModelFor{head}")
+        if self.images:
+            auto = transformers.AutoModelForImageClassification
+        elif self.causal:
+            auto = transformers.AutoModelForCausalLM
+        else:
+            auto = transformers.AutoModelForSequenceClassification
         if info.architecture:
             config = self.configure(transformers.AutoConfig.for_model(**info.architecture["config"]), info)
             self.model = auto.from_config(config, dtype=torch.float32)
@@ -59,6 +73,7 @@ class Pretrained(nn.Module):
         for name, parameter in self.model.named_parameters():
             if name.endswith("mask_token"):  # serves pretraining alone, and DDP refuses a parameter without a gradient
                 parameter.requires_grad_(False)
+                self.notes.append(f"frozen, as only pretraining uses it: {name}")
         config, arguments = self.model.config, inspect.signature(self.model.forward).parameters
         self.cache_argument = "cache" if "cache" in arguments else "past_key_values"  # renamed within transformers 5
         if self.causal and self.cache_argument in arguments:
@@ -68,6 +83,9 @@ class Pretrained(nn.Module):
             self.options["interpolate_pos_encoding"] = info.shape[1:] != [config.image_size] * 2
 
     def configure(self, config: Any, info: DataInfo) -> Any:
+        if self.dropout is not None:
+            rates = [key for key, value in config.to_dict().items() if RATE.search(key) and isinstance(value, float)]
+            config.update(dict.fromkeys(rates, float(self.dropout)))
         for key, value in self.settings.items():
             if key != "attn_implementation" and not hasattr(config, key):
                 raise InputError(f"{self.name} has no setting {key}{suggestion(key, config.to_dict())}")

@@ -29,6 +29,15 @@ def test_weights_saved_in_half_precision_train_in_fp32_and_the_header_says_what_
     assert torch.equal(built("text_classifier", files).network.model.bert.pooler.dense.weight, saved.float())
 
 
+@pytest.mark.parametrize("recipe", ["text_classifier", "text_finetune"])
+@pytest.mark.parametrize(("dropout", "random"), [(None, True), (0, False), (0.5, True)])
+def test_dropout_takes_the_place_of_every_published_rate(recipe, dropout, random, files):
+    task, x = built(recipe, files, **{"model.network.dropout": dropout}).train(), torch.tensor([[2, 5, 6, 3]])
+    assert task(x).equal(task(x)) != random
+    rates = {layer.p for layer in task.modules() if isinstance(layer, torch.nn.Dropout)}
+    assert rates == {0.1 if dropout is None else dropout}
+
+
 def test_padding_changes_nothing(files):
     task = built("text_classifier", files)
     torch.testing.assert_close(
