@@ -11,8 +11,9 @@ from benchmarks import gpu
 from benchmarks.__main__ import main
 from benchmarks.processes import apart
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 @pytest.mark.exhaustive
 def test_every_stage_of_make_gpu_runs_in_a_rehearsal(capsys):
     assert main(["gpu", "--rehearse"]) == 0

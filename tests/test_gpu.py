@@ -14,6 +14,7 @@ COMPILED = ("deep_mlp", "text", "fashion_mnist")  # each takes a while
 on_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "device"), [(TASKS[-1], "cpu"), *(pytest.param(recipe, "cuda", marks=on_gpu) for recipe in TASKS)]
 )

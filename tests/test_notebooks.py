@@ -12,6 +12,8 @@ from project.settings.compose import ROOT
 
 from tests import made_up
 
+pytestmark = pytest.mark.slow
+
 each_notebook = pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 
 
@@ -30,7 +32,6 @@ def test_it_is_stored_as_run_with_a_picture_and_without_a_machines_paths(path):
     check_outputs(notebook)
 
 
-@pytest.mark.slow
 @each_notebook
 def test_it_runs_shows_a_picture_and_its_loss_falls(path):
     made_up.write_idx(Path("data/fashion-mnist"))

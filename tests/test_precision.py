@@ -9,6 +9,8 @@ from project.cli import main
 
 from tests.helpers import assert_same_run, flags, interrupted_in, small
 
+pytestmark = pytest.mark.slow
+
 AUTO = {"trainer.precision": "auto"}
 computes_bf16 = pytest.mark.skipif(
     not torch.ops.mkldnn._is_mkldnn_bf16_supported(), reason="oneDNN cannot even emulate bf16 on this CPU"

@@ -31,6 +31,7 @@ def first_predictions(run):
     return outputs.softmax(-1) if task.info.classes else outputs.argmax(-1) if task.unit == "tokens" else outputs
 
 
+@pytest.mark.slow
 @each_recipe
 def test_it_fits_evaluates_and_predicts(recipe, files, cli):
     assert recipe in cli("recipes")
@@ -59,6 +60,7 @@ def test_it_fits_evaluates_and_predicts(recipe, files, cli):
         )
 
 
+@pytest.mark.slow
 @each_recipe
 def test_resumed_twice_it_ends_bit_identical(recipe, files):
     project.fit(recipe, small(recipe, files, run_dir="whole"))

@@ -24,6 +24,7 @@ def test_it_yields_every_step_and_ends_as_fit_does():
     assert_same_run(whole, "run")
 
 
+@pytest.mark.slow
 def test_leaving_early_saves_and_ends_the_thread():
     threads = set(threading.enumerate())
     for stats in project.train_iter("toy.yaml", {"run_dir": "run"}):
@@ -59,6 +60,7 @@ def own_parts():
     return dict(network=Net(6, 3), dataset=Noisy(), val_dataset=Noisy())
 
 
+@pytest.mark.slow
 def test_a_network_and_data_set_of_ones_own_learn():
     parts = own_parts()
     *_, last = project.train_iter(
@@ -71,12 +73,14 @@ def test_a_network_and_data_set_of_ones_own_learn():
         project.Run("run").load()
 
 
+@pytest.mark.slow
 def test_random_transforms_repeat_in_workers_and_after_a_resume():
     with interrupted_in(3):
         project.fit("toy.yaml", {"run_dir": "run", "data.num_workers": 1}, **own_parts())
     assert_same_run(project.fit("toy.yaml", **own_parts()), project.resume("run", **own_parts()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize(
     ("x", "y", "message"), [(torch.nan, 0, "sample 1 has a NaN"), (0, 3, "sample 1 has a label out of")]

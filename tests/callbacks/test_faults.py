@@ -30,6 +30,7 @@ def test_a_signal_to_all_processes_finishes_the_step_and_saves(signum):
     assert_same_run(project.fit("toy.yaml"), project.resume("run"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP])
 def test_each_signal_finishes_the_step_and_saves(signum, cli):
     with during_step(3, lambda: signal.raise_signal(signum)):
@@ -113,6 +114,7 @@ def test_weights_that_are_not_finite_are_never_saved():
     assert checkpoint("run")["global_step"] == 1
 
 
+@pytest.mark.slow
 def test_a_write_that_fails_is_a_clear_error_and_the_run_goes_on_later(cli):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     try:

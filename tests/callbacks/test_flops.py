@@ -64,6 +64,7 @@ def test_a_plain_module_has_it_too():
     assert run.summary["metrics"]["speed/flops_per_second"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["text", "text_lstm", "fashion_mnist", "checkpointed_mlp", "gan"])
 def test_counting_changes_no_bit_of_a_run(recipe, files):
     watched = project.fit(recipe, small(recipe, files))
@@ -80,6 +81,7 @@ class Noting(Callback):
         self.watched += [trainer.global_step] * is_in_torch_dispatch_mode()
 
 
+@pytest.mark.slow
 def test_only_the_first_step_is_watched_also_after_a_resume(monkeypatch):
     monkeypatch.setattr(Noting, "watched", [])
     with interrupted_in(3):

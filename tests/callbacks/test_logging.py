@@ -12,6 +12,7 @@ from project.tasks.classifier import Classifier
 from tests.helpers import checkpoint, rows
 
 
+@pytest.mark.slow
 def test_a_logged_loss_is_the_mean_over_the_samples_since_the_row_before():
     each = project.fit("toy.yaml", {"trainer.log_every_n_steps": 1}).metrics.set_index("step")
     some = project.fit("toy.yaml").metrics.set_index("step")
@@ -25,6 +26,7 @@ def test_a_logged_loss_is_the_mean_over_the_samples_since_the_row_before():
     assert some["train/epoch"][10] == 2.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "steps"),
     [
@@ -93,6 +95,7 @@ def test_only_logged_steps_wait_for_the_device(monkeypatch):
     assert len(rows(project.fit("toy.yaml"))) == len(calls) == 7
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_a_file_plain_lines(cli, monkeypatch):
     plain = cli("fit", "--config", "toy.yaml")
     assert "\r" not in plain and "\x1b" not in plain and "steps/s" in plain and "left" in plain

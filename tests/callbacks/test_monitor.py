@@ -24,6 +24,7 @@ def test_the_monitor_picks_the_best_and_without_one_it_is_the_last(settings, bes
     assert checkpoint(project.fit([], SCRIPTED | settings), "best")["global_step"] == best
 
 
+@pytest.mark.slow
 def test_patience_ends_the_run_and_says_why_however_often_it_is_stopped(capsys):
     settings = SCRIPTED | {"monitor": "score", "monitor_mode": "min", "patience": 3}
     run = project.fit([], settings)
@@ -34,6 +35,7 @@ def test_patience_ends_the_run_and_says_why_however_often_it_is_stopped(capsys):
     assert project.resume(run, {"patience": 4}).summary["best_step"] == 6
 
 
+@pytest.mark.slow
 def test_a_metric_that_is_not_logged_gets_the_nearest_and_the_run_goes_on_with_it(cli):
     words = ["fit", "--config=toy.yaml", "--run_dir=run"]
     assert "did you mean val/accuracy" in cli(*words, "--monitor=val/acuracy", "--monitor_mode=max", status=2)

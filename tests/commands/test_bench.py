@@ -10,8 +10,9 @@ from project.tools import bench as measuring
 
 from tests.helpers import small, wandb_records
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 @pytest.mark.exhaustive
 def test_it_sets_variants_side_by_side_in_a_table_json_and_wandb(cli):
     grid = ["--grid", "trainer.precision=32-true,bf16-mixed"]

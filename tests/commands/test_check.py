@@ -11,6 +11,8 @@ from project.cli import main
 from tests.helpers import flags
 from tests.plain import PLAIN, Data, Model, Points
 
+pytestmark = pytest.mark.slow
+
 
 class Buffer:
     def __init__(self):

@@ -13,6 +13,7 @@ from project.settings.compose import nest
 from project.tools.grid import folder_name
 
 
+@pytest.mark.slow
 def test_it_shows_what_differs_best_first_with_the_spread_over_seeds(cli):
     runs = {
         (rate, seed): project.fit(
@@ -36,6 +37,7 @@ def test_it_shows_what_differs_best_first_with_the_spread_over_seeds(cli):
     assert Image.open("all.png").size == (1200, 400)
 
 
+@pytest.mark.slow
 def test_users_text_stays_text_and_a_damaged_run_is_left_out(cli, refused):
     assert "no runs" in refused("compare", ".")
     for name in ("=1+1", "[bold]$^$\x1b", "damaged"):

@@ -18,6 +18,8 @@ from project.settings.compose import compose, recipes
 from tests import plain
 from tests.helpers import checkpoint, flags, run_process, small
 
+pytestmark = pytest.mark.slow
+
 ELSEWHERE = """
 import sys
 sys.modules["project"] = sys.modules["transformers"] = None  # importing them fails
@@ -29,7 +31,6 @@ for name in sys.argv[1:]:
 """
 
 
-@pytest.mark.slow
 @pytest.mark.exhaustive
 def test_every_network_gives_the_same_outputs_without_this_package(files, cli):
     expected = {}

@@ -18,6 +18,8 @@ from tests.helpers import small
 from tests.made_up import flats, write_images
 from tests.plain import Data, Model, Points
 
+pytestmark = pytest.mark.slow
+
 
 def test_images_get_their_classes_in_order_without_the_training_data(files, cli, refused):
     overrides = {

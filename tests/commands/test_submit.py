@@ -13,6 +13,8 @@ from project.tools.job_script import warning_seconds
 from tests import slurm
 from tests.helpers import assert_same_run, until
 
+pytestmark = pytest.mark.slow
+
 ODD = """it's "a" $HOME `id` #1 50%j"""
 SUBMIT = ["submit", "--config", "toy.yaml", "--run_dir"]
 # The user's own code, beside a file that it reads. It is slow until its job has been requeued twice.
@@ -99,7 +101,6 @@ def test_a_short_job_is_not_warned_as_soon_as_it_starts(limit, seconds):
     assert warning_seconds(limit) == seconds
 
 
-@pytest.mark.slow
 def test_a_job_that_is_requeued_twice_ends_as_an_unbroken_run(cli, refused, cluster, monkeypatch):
     Path(ODD).mkdir()
     shutil.copy("toy.yaml", ODD)
@@ -132,7 +133,6 @@ def test_a_job_that_is_requeued_twice_ends_as_an_unbroken_run(cli, refused, clus
     assert project.Run(ODD).config["wandb"]["name"] == ODD and not list(Path().rglob("hpc_ckpt*"))
 
 
-@pytest.mark.slow
 @pytest.mark.exhaustive
 def test_two_tasks_are_two_ranks_and_a_failed_run_is_not_requeued(cli, cluster):
     cli(*SUBMIT, "two", "--slurm", "ntasks-per-node=2", "--model.optimizer.lr", 1e30)
@@ -143,7 +143,6 @@ def test_two_tasks_are_two_ranks_and_a_failed_run_is_not_requeued(cli, cluster):
     assert Path("two/job.log").read_text().count("is not finite") == 1
 
 
-@pytest.mark.slow
 @pytest.mark.exhaustive
 def test_a_sweep_runs_as_an_array_and_each_trial_once(cli, cluster):
     cli(

@@ -21,6 +21,8 @@ from project.tools.grid import folder_name
 from tests import plain
 from tests.helpers import assert_same_run, interrupted_in, small, until
 
+pytestmark = pytest.mark.slow
+
 SWEEP = ["sweep", "--config", "toy.yaml", "--run_dir", "all"]
 ENDLESS = {"trainer.max_steps": 10**7, "validate_every": 10**7}
 PLAIN = {"model": "tests.plain.Model", "data": "tests.plain.Data", "trainer.accelerator": "cpu"}
@@ -69,7 +71,6 @@ def test_every_trial_is_checked_before_the_first_starts(refused, words, message)
     assert not Path("all").exists()
 
 
-@pytest.mark.slow
 def test_it_survives_a_failure_resumes_the_stopped_and_skips_the_finished(cli, refused):
     stopped = Path("all", folder_name({"model.optimizer.lr": "0.2"}))
     with interrupted_in(3):
@@ -85,7 +86,6 @@ def test_it_survives_a_failure_resumes_the_stopped_and_skips_the_finished(cli, r
     assert "stored weights" in refused(*words, "model.optimizer.lr=0.2", "--model.network.width", 4)
 
 
-@pytest.mark.slow
 def test_a_search_prunes_and_ends_with_the_command_that_repeats_its_best(cli, monkeypatch):
     monkeypatch.setattr("project.tools.search.UNPRUNED", 1)
     Path("plain.yaml").write_text(to_yaml(nest(PLAIN | {"trainer.max_steps": 10, "validate_every": 2})))
@@ -102,7 +102,6 @@ def test_a_search_prunes_and_ends_with_the_command_that_repeats_its_best(cli, mo
     assert project.resume(pruned).summary["step"] == 10
 
 
-@pytest.mark.slow
 def test_folds_hold_each_sample_out_once_and_the_folder_predicts_their_mean(cli, files):
     settings = small("npz_classifier", files)
     project.sweep("npz_classifier", {"seed_everything": [0, 1]}, "all", settings, folds=2, parallel=2)
@@ -121,7 +120,6 @@ def test_folds_hold_each_sample_out_once_and_the_folder_predicts_their_mean(cli,
     np.testing.assert_allclose(predicted("all"), np.mean([predicted(run.path) for run in runs], axis=0), atol=1e-6)
 
 
-@pytest.mark.slow
 def test_folds_serve_a_plain_data_module_that_has_the_two_arguments(capsys):
     settings = PLAIN | {"model": "tests.plain.ByHand", "data": f"{__name__}.Folded", "trainer.max_epochs": 1}
     table = project.sweep([], {}, "all", settings, folds=2)
@@ -136,7 +134,6 @@ def test_a_class_that_only_the_script_has_is_refused(monkeypatch):
         project.sweep([], {"model.lr": [0.1]}, "all", PLAIN | {"model": "__main__.Mine"})
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGHUP], ids=lambda signum: signum.name)
 def test_a_signal_to_the_sweep_makes_its_trials_save(signum):
     def send():
@@ -152,7 +149,6 @@ def test_a_signal_to_the_sweep_makes_its_trials_save(signum):
     assert all(project.Run(folder).checkpoint("last") for folder in Path("all").iterdir())
 
 
-@pytest.mark.slow
 def test_a_script_that_is_killed_leaves_nothing_running():
     # The script has no `if __name__ == "__main__"`, and must not need one.
     call = f"project.sweep('toy.yaml', {{'seed_everything': [0]}}, 'all', {ENDLESS})"

@@ -42,6 +42,7 @@ def test_files_that_are_mapped_already_give_bits_a_byte_but_no_text(files, refus
     assert "which bytes" in refused("generate", run.path)
 
 
+@pytest.mark.slow
 def test_it_is_downloaded_and_without_a_server_says_what_to_put_where(archive, monkeypatch, tmp_path, refused):
     monkeypatch.setattr(Enwik8, "SHA256", hashlib.sha256(archive.read_bytes()).hexdigest())
     with serving(tmp_path) as (url, _):

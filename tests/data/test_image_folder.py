@@ -66,6 +66,7 @@ def test_split_folders_are_kept_and_labelled_by_name():
     assert data.splits["test"].gather(torch.arange(3))[1].tolist() == [2, 2, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
@@ -97,6 +98,7 @@ def test_crop_and_flip_equal_a_loop_over_the_images():
         assert np.array_equal(result.numpy(), crop[..., ::-1] if mirror else crop)
 
 
+@pytest.mark.slow
 def test_augmentation_does_not_depend_on_the_split_of_the_batch(files, monkeypatch):
     seen, run = [], Classifier.run
     monkeypatch.setattr(
@@ -126,6 +128,7 @@ def test_a_class_may_be_called_train(classes):
     assert ImageFolder(path=write_images(Path("set"), classes)).info.classes == classes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folders", "message"),
     [

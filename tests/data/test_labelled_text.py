@@ -114,6 +114,7 @@ def test_bad_input_names_its_cause(opened, settings, message):
         opened(**settings)
 
 
+@pytest.mark.slow
 def test_it_learns_and_predicts_a_table_a_frame_and_a_folder_in_order(files, cli):
     cli("fit", "--config", "text_classifier", *flags(small("text_classifier", files) | LEARN), "--run_dir", "run")
     new = pd.concat([ROWS[::-1], pd.DataFrame({"review": [None, "good " * 99]})], ignore_index=True)
@@ -127,6 +128,7 @@ def test_it_learns_and_predicts_a_table_a_frame_and_a_folder_in_order(files, cli
     assert len(folder) == 60 and list(folder.prediction) == [name.split("/")[0] for name in folder.file]
 
 
+@pytest.mark.slow
 def test_a_regressor_predicts_in_the_targets_unit_and_keeps_ids(files):
     settings = small("text_classifier", files) | LEARN | {"data.target": "stars", "data.labels": False}
     recipe = (ROOT / "configs/text_classifier.yaml").read_text()

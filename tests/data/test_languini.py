@@ -43,6 +43,7 @@ def test_validation_is_the_start_of_the_test_split(files):
     )
 
 
+@pytest.mark.slow
 def test_without_the_vocabulary_it_reports_perplexity_and_says_what_is_missing(files, refused, cli):
     run = project.fit("languini", small("languini", files))
     assert run.summary["final"].keys() == {"val/loss", "val/perplexity"}
@@ -67,6 +68,7 @@ PIECES = ["<pad>", "<unk>", "<D>", *(f"<0x{byte:02X}>" for byte in range(256)), 
 PIECES += [f"▁{number}é" for number in range(16384 - len(PIECES))]
 
 
+@pytest.mark.slow
 def test_the_vocabulary_gives_the_metric_by_bytes_and_generate(files, cli):
     path = write_books(Path("books"))
     Path("books/books_16384.vocab").write_text("\n".join(PIECES) + "\n", "utf-8-sig", newline="\r\n")

@@ -17,7 +17,10 @@ from project.data import limits
 
 from tests.made_up import write_idx
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on memory")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on memory"),
+]
 
 
 @pytest.fixture(autouse=True)

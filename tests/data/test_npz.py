@@ -17,6 +17,7 @@ def changed(array, value):
     return array
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
@@ -50,6 +51,7 @@ def test_other_spellings_of_the_same_arrays_are_the_same_data():
     assert Npz("plain.npz").info == Npz("other.npz").info
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "y", "loss"), [("npz_classifier", MANY[:, 0] > 0, 0.3), ("npz_regressor", MANY.sum(1), 0.1)]
 )
@@ -96,6 +98,7 @@ def test_a_lone_array_is_named_as_such(refused):
     assert "is a single array" in refused("fit", "--config", "npz_classifier", "--data.path", "x.npy")
 
 
+@pytest.mark.slow
 def test_channels_last_images_train_and_predict_as_channels_first_ones(files):
     images, results = np.random.default_rng(0).normal(size=(40, 3, 6, 8)), []
     settings = small("image_folder", files)
@@ -110,6 +113,7 @@ def test_channels_last_images_train_and_predict_as_channels_first_ones(files):
     assert results == results[:1] * 4
 
 
+@pytest.mark.slow
 def test_double_precision_sees_what_float32_would_round_away(files, cli):
     x = 1 + 1e-10 * MANY[:40]
     np.savez("fine.npz", x=x, y=x[:, 0], x_val=x, y_val=x[:, 0])

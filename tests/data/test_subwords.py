@@ -59,6 +59,7 @@ def test_the_splits_spell_the_text_and_are_cut_where_the_bytes_are(files, capsys
     assert Text("text.txt", tokenizer=str(tiny("gpt", files))).info == data.info and not capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("eval_batch_size", [1, 7])
 def test_bits_a_byte_are_the_summed_loss_over_the_bytes_scored(eval_batch_size, files, cli):
     Path("text.txt").write_text(mixed(), encoding="utf-8")

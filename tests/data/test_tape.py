@@ -56,6 +56,7 @@ def test_what_is_no_row_of_tokens_is_refused(tokens):
         Tape(tokens, 1, 1)
 
 
+@pytest.mark.slow
 def test_overlapping_windows_score_each_token_once_and_with_its_context():
     rng = random.Random(0)
     for _ in range(300):

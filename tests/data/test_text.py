@@ -76,6 +76,7 @@ def test_other_encodings_have_two_ways_out(refused, monkeypatch):
     assert read(Text("old.txt", raw=True)) == content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -103,6 +104,7 @@ def test_preparation_is_cached_by_content(capsys):
     assert read(Text("one.txt")) == b"abd" * 50
 
 
+@pytest.mark.slow
 def test_changed_data_is_refused_and_moved_data_is_not(files, refused, cli):
     with interrupted_in(2):
         project.fit(
@@ -122,6 +124,7 @@ def test_shakespeare_has_nanogpts_split(sample):
     assert (data.info.inputs, data.info.sizes) == (65, {"train": 1_003_854, "val": 111_540})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("suffix", "library"), [("gz", gzip), ("bz2", bz2), ("XZ", lzma)])
 def test_a_compressed_text_reads_as_the_clean_one(suffix, library, refused):
     (file := Path(f"book.txt.{suffix}")).write_bytes(packed := library.compress(CLEAN.encode()))

@@ -43,6 +43,7 @@ class Holed(Data):
 FAILING = PLAIN | {"model": f"{__name__}.Failing", "run_dir": "run"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "place"),
     [

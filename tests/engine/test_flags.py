@@ -57,6 +57,7 @@ def test_every_flag_has_a_test_and_a_row_in_the_docs():
         assert verdicts[name] == ("refused" if name in REFUSED else "works"), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", AS_STOCK, ids=lambda flags: "+".join(flags))
 def test_a_flag_means_what_it_means_in_stock_lightning(flags, monkeypatch):
     validated, step = [], Simple.validation_step
@@ -72,6 +73,7 @@ def test_a_flag_means_what_it_means_in_stock_lightning(flags, monkeypatch):
     assert run.summary["step"] == stock.global_step and validated == theirs != []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [{"val_check_interval": 3}, {"reload_dataloaders_every_n_epochs": 1}], ids=str)
 def test_a_task_resumes_exactly_with_a_flag(flags):
     settings = TOY | {"validate_every": None} | trainer_keys(flags)
@@ -126,6 +128,7 @@ def test_checkpoints_and_progress_can_be_turned_off_and_the_summary_on(capsys, c
     assert not list(run.path.rglob("*.ckpt")) and "steps/s" not in printed and "Trainable params" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wanted", [True, False])
 def test_hyperparameters_are_logged_on_request(wanted):
     logger = {"class_path": "lightning.pytorch.loggers.CSVLogger", "init_args": {"save_dir": "csv"}}
@@ -133,6 +136,7 @@ def test_hyperparameters_are_logged_on_request(wanted):
     assert any("dropout" in file.read_text() for file in Path("csv").rglob("hparams.yaml")) == wanted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flag", "is_on"),
     [
@@ -157,6 +161,7 @@ def test_default_root_dir_takes_the_place_of_runs():
     assert project.fit([], PLAIN | {"trainer.default_root_dir": "logs"}).path.parent == Path("logs").absolute()
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_lightning_left_under_slurm_is_not_loaded(monkeypatch, cli):
     other = project.fit([], PLAIN | {"seed_everything": 1, "trainer.max_epochs": 1})
     clean = project.fit([], PLAIN)

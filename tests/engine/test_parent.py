@@ -15,6 +15,8 @@ import project
 from tests.helpers import assert_same_run, checkpoint, flags, interrupted_in, small
 from tests.made_up import write_images
 
+pytestmark = pytest.mark.slow
+
 STILL = {"model.optimizer.lr": 0.0, "trainer.max_steps": 1}
 
 

@@ -16,6 +16,8 @@ from project.engine import cycle
 from tests.helpers import assert_same_run, checkpoint, rows, stopped_at_every_step, wandb_records
 from tests.plain import CALM, ByHand, Data, Model
 
+pytestmark = pytest.mark.slow
+
 BASE = {"trainer.max_epochs": 3, "trainer.accelerator": "cpu", "trainer.log_every_n_steps": 2}
 CASES = {
     "plain": ({}, {}, {}),
@@ -78,7 +80,6 @@ def test_where_nothing_is_random_the_weights_and_logs_are_stock_lightnings(case)
         assert list(run.metrics[name].dropna())[: len(expected)] == pytest.approx(expected, rel=1e-6), name
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 @pytest.mark.parametrize("case", [pytest.param(case, marks=RARE.get(case, ())) for case in CASES | RANDOM_ONLY])
 def test_a_stop_at_every_step_changes_nothing(case):
@@ -175,7 +176,6 @@ def test_train_iter_yields_each_step_and_can_be_left_and_resumed(capsys):
     assert_same_run(whole, project.resume("run", **parts({}, {}, noisy=True)))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["offline", "disabled"])
 def test_what_a_module_sends_to_wandb_in_any_of_the_usual_ways_arrives(mode):
     class Showing(Model):

@@ -13,6 +13,8 @@ from project.run import folder as runs
 
 from tests.helpers import assert_same_run, checkpoint, crashing_in, interrupted_in, rows
 
+pytestmark = pytest.mark.slow
+
 
 def stopped_run(step=3, **overrides):
     with interrupted_in(step):

@@ -74,6 +74,7 @@ def test_every_callback_has_a_test_and_a_row_in_the_docs():
         assert verdicts[name] == ("refused" if name in REFUSED else "works"), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TRAINING)
 def test_a_callback_gives_the_weights_that_it_gives_in_stock_lightning(name):
     stock = stock_fit(callbacks=getattr(callbacks, name)(**TRAINING[name]))
@@ -98,6 +99,7 @@ def test_a_run_with_a_callback_resumes_exactly(name, base):
     assert whole.load("last").state_dict().keys() == checkpoint(whole)["state_dict"].keys()
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("name", WATCHING)
 def test_a_watching_callback_reports_and_changes_nothing(name, base, capsys, caplog):
@@ -132,6 +134,7 @@ def test_with_the_accumulation_scheduler_a_task_ends_with_a_validation():
     assert list(run.metrics.dropna(subset="val/loss")["step"]) == [5, 10, 7 + 2 + 2]
 
 
+@pytest.mark.slow
 def test_the_layers_of_a_task_that_a_callback_unfreezes_train():
     settings = TASK | using("BackboneFinetuning", unfreeze_backbone_at_epoch=2)
     first = project.build([], settings)[1].network[0].weight
@@ -139,6 +142,7 @@ def test_the_layers_of_a_task_that_a_callback_unfreezes_train():
     assert frozen["network.0.weight"].equal(first) and not thawed["network.0.weight"].equal(first)
 
 
+@pytest.mark.slow
 @both
 def test_model_checkpoint_keeps_the_top_k_and_they_load(base):
     metric = "val/loss" if base is TASK else "val_loss"
@@ -157,6 +161,7 @@ def test_model_checkpoint_keeps_the_top_k_and_they_load(base):
     torch.testing.assert_close(loaded.state_dict(), torch.load(file)["state_dict"])
 
 
+@pytest.mark.slow
 def test_load_from_checkpoint_gives_the_runs_own_model():
     for kind, settings in ((Classifier, TOY), (Simple, PLAIN | {"model.width": 5})):
         run, x = project.fit([], settings), torch.randn(4, 6)
@@ -201,6 +206,7 @@ def test_a_prediction_writer_gets_a_tasks_predictions():
     torch.testing.assert_close(torch.cat(written), task.eval()(data.splits["test"].x).softmax(1))
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize(("kind", "sign"), [("simple", "training_step"), ("advanced", "function calls")])
 def test_a_profiler_prints_its_report(kind, sign, base, capsys, caplog):
@@ -215,6 +221,7 @@ def test_torchs_profiler_writes_its_trace_into_the_run():
     assert list(run.path.rglob("*.pt.trace.json"))
 
 
+@pytest.mark.slow
 @both
 def test_the_csv_and_tensorboard_loggers_get_the_runs_figures(base):
     from tensorboardX.proto.event_pb2 import Event
@@ -235,6 +242,7 @@ def test_the_csv_and_tensorboard_loggers_get_the_runs_figures(base):
         assert list(table[name].dropna()) == pytest.approx(list(run.metrics[name].dropna())) == scalars[name]
 
 
+@pytest.mark.slow
 @both
 def test_the_tuner_finds_a_rate_and_the_fit_uses_it(base):
     trainer, module, data = project.build([], base | {"run_dir": "run", "trainer.max_epochs": 8})
@@ -248,6 +256,7 @@ def test_the_tuner_finds_a_rate_and_the_fit_uses_it(base):
     assert run.summary["step"] == 32 and run.metrics["train/lr"].dropna().iloc[0] == pytest.approx(found.suggestion())
 
 
+@pytest.mark.slow
 @both
 def test_the_tuner_finds_a_batch_size_and_the_fit_uses_it(base):
     trainer, module, data = project.build([], base | {"run_dir": "run", "trainer.accumulate_grad_batches": 1})

@@ -29,6 +29,7 @@ def test_on_mps_batch_norm_never_sees_channels_last(kind, channels, monkeypatch)
     assert all(plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrap",
     [

@@ -22,6 +22,7 @@ def built(recipe, files, **overrides):
     return project.build(recipe, small(recipe, files, **overrides))[1].eval()
 
 
+@pytest.mark.slow
 def test_weights_saved_in_half_precision_train_in_fp32_and_the_header_says_what_is_fresh(files, cli):
     cli("fit", "--config", "text_classifier", *flags(small("text_classifier", files, run_dir="run")))
     assert {tensor.dtype for tensor in checkpoint("run")["state_dict"].values()} == {torch.float32}
@@ -79,6 +80,7 @@ def test_greedy_text_is_that_of_transformers(files):
     assert "the cat" + "".join(pieces) == expected and len(pieces) > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_finished_run_needs_neither_the_hub_nor_the_models_folder(recipe, files, cli):
     shutil.copytree(tiny(RECIPES[recipe], files), "model")
@@ -104,6 +106,7 @@ def test_weights_under_a_stray_prefix_are_refused(recipe, files, refused):
     assert "fits only 0 of" in message and "module.embeddings" in message and "prefix" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "recipe, override, message",
     [

@@ -8,6 +8,7 @@ from project.networks.whitened_convnet import WhitenedConvNet
 from tests.helpers import flags, small
 
 
+@pytest.mark.slow
 def test_the_first_layer_whitens_real_images_and_is_never_trained(files, sample):
     settings = small("cifar10_fast", files) | {"trainer.max_steps": 2}
     data = {"data.path": sample("fashion-mnist"), "data.val_fraction": 0.0, "data": "project.data.idx.FashionMNIST"}

@@ -16,6 +16,7 @@ from tests.helpers import interrupted_in, rows, run_process, wandb_records
 from tests.run.wandb_server import wandb_service
 
 
+@pytest.mark.slow
 def test_without_credentials_a_resumed_run_is_one_offline_run(cli, monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
     with interrupted_in(4):
@@ -39,6 +40,7 @@ def test_without_credentials_a_resumed_run_is_one_offline_run(cli, monkeypatch):
     assert "model" in {artifact["type"] for artifact in of_kind("artifact")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failing", ["init", "log", "finish"])
 def test_a_failing_wandb_never_ends_a_run(failing, monkeypatch, capsys):
     def fail(*args, **kwargs):
@@ -79,6 +81,7 @@ def sync(command):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_online_and_offline_parts_add_up_to_one_history(service):
     assert part(1, 2) == f"{service.url}/team/{PACKAGE.name}/runs/id7"
     part(3, 4, mode="offline")
@@ -104,6 +107,7 @@ def test_a_name_comes_from_the_config_or_else_from_the_environment(service, monk
     assert service.runs["id7"]["displayName"] == "configured"
 
 
+@pytest.mark.slow
 def test_a_run_is_logged_offline_when_the_server_does_not_answer(service, monkeypatch, capsys):
     monkeypatch.setattr(tracking, "INIT_SECONDS", 0.5)
     service.answering.clear()

@@ -13,6 +13,7 @@ from project.settings.compose import compose
 from tests.helpers import CLI, assert_same_run, checkpoint, run_process
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -170,6 +171,7 @@ def test_a_plus_appends_to_a_list():
     assert compose([], {"trainer.callbacks+": "b"}, {"trainer.callbacks": ["a"]}) == {"trainer.callbacks": ["a", "b"]}
 
 
+@pytest.mark.slow
 def test_a_stored_config_repeats_its_run_and_another_seed_does_not():
     run = project.fit("toy.yaml", {"seed_everything": 3, "run_dir": "first"})
     assert "run_dir" not in run.config

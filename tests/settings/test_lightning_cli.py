@@ -48,6 +48,7 @@ def assert_same_weights(run, theirs):
     assert project.Run(run).summary["step"] == theirs.trainer.global_step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", OPTIMIZERS)
 def test_it_gives_the_same_weights_logs_and_checkpoints_also_across_a_resume(case, cli, capsys):
     print_config(f"{COMMON} {OPTIMIZERS[case]}", capsys)
@@ -66,6 +67,7 @@ def test_it_gives_the_same_weights_logs_and_checkpoints_also_across_a_resume(cas
     assert_same_weights("stopped", theirs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["given", "plateau"])
 def test_ckpt_path_goes_on_from_a_checkpoint_of_stock_lightning(case, cli, capsys):
     stock(*shlex.split(f"{COMMON} {OPTIMIZERS[case]} --trainer.max_epochs 2"))

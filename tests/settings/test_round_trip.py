@@ -132,6 +132,7 @@ model:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", AS_IN_STOCK, ids=range(len(AS_IN_STOCK)))
 def test_a_constructor_gets_what_lightning_cli_gives_it(line):
     Path("first.yaml").write_text(FIRST)
@@ -228,6 +229,7 @@ def any_value(rng, depth=0):
     return values if kind == 3 else dict(zip(rng.sample(keys, len(values)), values, strict=True))
 
 
+@pytest.mark.slow
 def test_any_value_survives_the_flat_form_and_the_file():
     rng = random.Random(0)
     for _ in range(3000):
@@ -257,6 +259,7 @@ class Labelled(Net):
 BUILT = []
 
 
+@pytest.mark.slow
 def test_settings_outlive_fit_resume_and_validate(cli):
     table = {"a.b": 1, 2: {}, "c": ["1e3x"]}
     network = {"model.network": f"{__name__}.Labelled", "model.network.label": "#1", "model.network.table": table}
@@ -274,6 +277,7 @@ def test_settings_outlive_fit_resume_and_validate(cli):
 WITH_TABLE = {"model.network": f"{__name__}.Labelled", "model.network.table": {"a": 1, "b": 2}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("table", [{"a": 1}, {}, None])
 def test_a_dict_that_loses_an_entry_is_a_change_on_resume(table, refused):
     with interrupted_in(2):
@@ -304,6 +308,7 @@ class Remembering(Callback):
         self.shown, self._hidden = state["arguments"]
 
 
+@pytest.mark.slow
 def test_a_callbacks_new_argument_wins_over_its_stored_state_or_is_refused(cli, refused):
     def stopping(monitor, patience):
         return {"class_path": "EarlyStopping", "init_args": {"monitor": monitor, "patience": patience}}

@@ -12,6 +12,8 @@ from project.tasks.classifier import Classifier
 
 from tests.helpers import assert_same_run, checkpoint, interrupted_in
 
+pytestmark = pytest.mark.slow
+
 EXACT = {"model.network.dropout": 0, "trainer.log_every_n_steps": 1, "run_dir": "run"}
 
 

@@ -11,6 +11,8 @@ import project
 from project.batch import DataInfo
 from project.tasks.classifier import Classifier
 
+pytestmark = pytest.mark.slow
+
 
 def read(path):
     with open(path, newline="") as file:

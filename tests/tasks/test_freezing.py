@@ -11,6 +11,8 @@ import project
 
 from tests.helpers import assert_same_run, checkpoint, interrupted_in
 
+pytestmark = pytest.mark.slow
+
 
 class Normed(nn.Sequential):
     def __init__(self, inputs: int, outputs: int):

@@ -16,6 +16,8 @@ from project.tasks.classifier import Classifier
 from tests.helpers import assert_same_run, checkpoint, rows, stopped_at_every_step
 from tests.toy import TOY, Net
 
+pytestmark = pytest.mark.slow
+
 
 class Tempered(Classifier):
     def __init__(self, *args, **kwargs):

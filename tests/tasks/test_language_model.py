@@ -15,6 +15,8 @@ from project.tasks.sampling import sample
 
 from tests.helpers import assert_same_run, interrupted_in, small, wandb_records
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("recipe", ["text", "text_lstm"])
 @pytest.mark.parametrize(("batch_size", "accumulation"), [(12, 1), (2, 6)])

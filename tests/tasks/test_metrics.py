@@ -88,6 +88,7 @@ def forked(function, count):
     return [child.exitcode for child in children]
 
 
+@pytest.mark.slow
 @on_linux
 def test_they_are_exact_over_unequal_ranks_one_of_which_has_no_samples():
     def rank(number):

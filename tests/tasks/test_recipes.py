@@ -14,6 +14,8 @@ from project.tasks.base import Task
 
 from tests.helpers import small
 
+pytestmark = pytest.mark.slow
+
 TASKS = [name for name in recipes() if issubclass(pkgutil.resolve_name(compose(name)["model"]), Task)]
 each_task = pytest.mark.parametrize("recipe", TASKS)
 each_network = pytest.mark.parametrize("recipe", {compose(name)["model.network"]: name for name in TASKS}.values())

@@ -55,6 +55,7 @@ def study(folder="all"):
     return optuna.load_study(study_name="search", storage=JournalStorage(JournalFileBackend(f"{folder}/study.journal")))
 
 
+@pytest.mark.slow
 def test_it_closes_in_prunes_and_goes_on_after_failures():
     done = finish(plan := search(40))
     assert len(done) == 40 and {outcome for _, outcome in done} == {"finished", "pruned", "failed"}
@@ -67,6 +68,7 @@ def test_it_closes_in_prunes_and_goes_on_after_failures():
     assert Path("all/search.png").stat().st_size
 
 
+@pytest.mark.slow
 def test_a_search_that_is_stopped_in_every_trial_equals_an_unbroken_one():
     unbroken = finish(search(14, "whole"))
     done = []
