@@ -52,6 +52,8 @@ class Display:
             print(f"data   {type(trainer.datamodule).__name__ if trainer.datamodule else 'of the model'}{batches}")
         epochs = "until it is stopped" if trainer.max_epochs == -1 else f"{trainer.max_epochs:,} epochs"
         length = epochs if total == math.inf else f"{total:,} steps"
+        if total < trainer.max_steps:
+            length += f" (trainer.max_epochs {trainer.max_epochs} ends it before max_steps)"
         start = f", from step {trainer.global_step:,}" if trainer.global_step else ""
         print(f"train  {length}{start}, {trainer.world_size} x {module.device.type}, {trainer.precision}", flush=True)
 

@@ -8,7 +8,7 @@ from project.errors import InputError, RunError
 from project.run.terminal import command, near, show
 from project.settings.compose import compose
 from project.tools.compare import Comparison, find_runs
-from project.tools.grid import OUT_OF_FOLD, PICTURE, REPEATS
+from project.tools.grid import FOLD, OUT_OF_FOLD, PICTURE, REPEATS
 from project.tools.processes import warm_up
 from project.tools.sweep import Sweep
 
@@ -36,10 +36,16 @@ def print_best(sweep: Sweep, comparison: Comparison) -> None:
     config = comparison.runs[paths[0]][0]
     setting = " ".join(f"{key}={show(config.get(key)) or 'null'}" for key in sweep.grid if key not in REPEATS)
     print(f"\nbest     {show(row['metric'])} {show(row['mean'])}{' with ' if setting else ''}{setting}")
-    print(f"again    {command('fit', '--config', near(paths[0] / 'config.yaml'))}")
+    others = {name: mean for name, mean in comparison.means(paths).items() if name != row["metric"]}
+    if others:
+        print("         " + ", ".join(f"{show(name)} {show(mean)}" for name, mean in others.items()))
+    title = f"fold {config.get(FOLD)}" if sweep.folds else "again"  # the command repeats one run
+    print(f"{title:<9}{command('fit', '--config', near(paths[0] / 'config.yaml'))}")
     for title, name in [("picture", PICTURE), ("held out", OUT_OF_FOLD)]:
         if (sweep.run_dir / name).exists():
             print(f"{title:<9}{show(near(sweep.run_dir / name))}")
+    if (sweep.run_dir / OUT_OF_FOLD).exists():
+        print(f"next     {command('predict', near(sweep.run_dir), '--input', 'FILE')}")
 
 
 def main(words: list[str]) -> None:

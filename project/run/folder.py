@@ -50,7 +50,9 @@ class RunFolder:
     def __init__(self, path: Source) -> None:
         self.path = Path(path).expanduser().absolute()
         if not holds_run(self.path):
-            raise InputError(f"{path} is not a run folder: it has no config.yaml; `fit` makes them under runs/")
+            inside = min(self.path.glob("*/summary.json"), default=None)
+            fix = f"give one of those in it, such as {inside.parent.name}" if inside else "`fit` makes them under runs/"
+            raise InputError(f"{path} is not a run folder: it has no config.yaml; {fix}")
         stored = self.metadata.get("format", FORMAT)
         if stored > FORMAT:
             raise InputError(f"{path} has format {stored}, newer than this version's {FORMAT}; update the package")

@@ -160,6 +160,12 @@ class Comparison:
             raise InputError(f"no run in {self.base} has finished; the same `sweep` command goes on with them")
         return max(groups, key=lambda group: len(group[1]))
 
+    def means(self, paths: list[Path]) -> dict[str, float]:
+        """Of each metric that all these runs have, at their best checkpoints."""
+        bests = [self.runs[path][1]["best"] for path in paths]
+        shared = sorted(name for name in bests[0] if "/raw_" not in name and all(name in best for best in bests))
+        return {name: statistics.fmean(best[name] for best in bests) for name in shared}
+
     def _mean_score(self, paths: list[Path]) -> float:
         return statistics.fmean(score(self.runs[path][1])[1] or 0 for path in paths)
 

@@ -101,3 +101,8 @@ def test_a_terminal_gets_a_bar_and_a_file_plain_lines(cli, monkeypatch):
     assert "\r" not in plain and "\x1b" not in plain and "steps/s" in plain and "left" in plain
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     assert "step/s]" in cli("fit", "--config", "toy.yaml")
+
+
+@pytest.mark.parametrize(("epochs", "line"), [(1, "4 steps (trainer.max_epochs 1 ends it"), (2, "5 steps, 1 x cpu")])
+def test_the_header_says_when_the_epochs_end_a_run_before_its_steps(epochs, line, cli):
+    assert line in cli("fit", "--config", "toy.yaml", "--trainer.max_epochs", epochs, "--trainer.max_steps", 5)

@@ -19,7 +19,7 @@ from project.tools import processes
 from project.tools.grid import folder_name
 
 from tests import plain
-from tests.helpers import assert_same_run, interrupted_in, small, until
+from tests.helpers import assert_same_run, flags, interrupted_in, small, until
 
 pytestmark = pytest.mark.slow
 
@@ -102,7 +102,7 @@ def test_a_search_prunes_and_ends_with_the_command_that_repeats_its_best(cli, mo
     assert project.resume(pruned).summary["step"] == 10
 
 
-def test_folds_hold_each_sample_out_once_and_the_folder_predicts_their_mean(cli, files):
+def test_folds_hold_each_sample_out_once_and_the_folder_predicts_their_mean(cli, refused, files):
     settings = small("npz_classifier", files)
     project.sweep("npz_classifier", {"seed_everything": [0, 1]}, "all", settings, folds=2, parallel=2)
     runs = [project.Run(path.parent) for path in sorted(Path("all").glob("*/config.yaml"))]
@@ -110,6 +110,11 @@ def test_folds_hold_each_sample_out_once_and_the_folder_predicts_their_mean(cli,
     (group,) = project.compare("all", by_seed=True).to_dict("records")
     assert (group["seeds"], group["folds"]) == (2, 2)
     assert (group["mean"], group["std"]) == pytest.approx((np.mean(scores), np.std(scores, ddof=1)))
+    again = ["--config", "npz_classifier", *flags(settings), "--run_dir", "all", "--grid", "seed_everything=0,1"]
+    printed = cli("sweep", *again, "--folds", 2)
+    assert f"val/loss {np.mean([run.summary['best']['val/loss'] for run in runs]):.5g}" in printed
+    assert "\nfold " in printed and "\nagain" not in printed and "predict all --input" in printed
+    assert f"such as {runs[0].path.name}" in refused("test", "all")
     held_out = pd.read_csv("all/out_of_fold.csv")
     assert held_out["row"].is_unique and len(held_out) == sum(runs[0].data["sizes"][key] for key in ("train", "val"))
 

@@ -176,3 +176,4 @@ def test_the_real_penguins(sample):
     assert {"left out (constant): Region, Stage", "left out (id-like): Individual ID", "dates: Date Egg"} < {
         *data.notes
     }
+    assert data.notes[-1].startswith("ids in predictions: none")
