@@ -8,11 +8,12 @@ model:
       class_path: project.networks.pretrained.Pretrained
       init_args:
         pretrained: facebook/dinov2-small
-    rates: {"*classifier*": 50}  # the head starts from nothing
+    freeze: 0.5  # the embeddings and six of the twelve blocks; null trains them too
+    rates: {"*classifier*": 15}  # the head starts from nothing
     optimizer:
       class_path: torch.optim.AdamW
       init_args:
-        lr: 1.0e-5
+        lr: 4.0e-5
         fused: true
     schedule:
       class_path: project.optim.Schedule
@@ -23,7 +24,7 @@ data:
   class_path: project.data.image_folder.ImageFolder
   init_args:
     size: null  # the model's own
-    max_zoom: 3.5  # but tiny images have no detail that is worth four times the work
+    max_zoom: 4.375  # but tiny images are not worth that much work: 32 pixels become 140
     batch_size: 16
     flip: true
 trainer:

@@ -16,7 +16,7 @@ model:
         adam_lr: 0.01
         momentum: 0.93
         weight_decay: 0.05
-        iterations: 4
+        iterations: 3
     schedule:
       class_path: project.optim.Schedule
       init_args:
@@ -32,5 +32,5 @@ data:
     eval_batch_size: 32
 trainer:
   precision: auto  # bf16 where the hardware has it; the figures above are in fp32
-  max_steps: 1100
+  max_steps: 1000
 validate_every: 500

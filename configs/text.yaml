@@ -17,7 +17,7 @@ model:
       class_path: project.optim.Muon
       init_args:
         lr: 0.03
-        adam_lr: 0.01
+        adam_lr: 0.03
         momentum: 0.9
         weight_decay: 0.03
     schedule:
@@ -26,14 +26,11 @@ model:
         shape: linear
         warmup: 0.02
         hold: 0.3
-    rates:  # these name parts of the GPT; with another network, add --model.rates null
-      embedding: 4.0
-      ngrams: 4.0
 data:
   class_path: project.data.text.Text
   init_args:
     batch_size: 16
     seq_len: 128
 trainer:
-  max_steps: 600
-validate_every: 150
+  max_steps: 680
+validate_every: 170

@@ -25,7 +25,6 @@ def test_it_equals_a_plain_loop_across_the_wrap(recipe, batch_size, accumulation
     overrides |= {"data.batch_size": batch_size, "trainer.accumulate_grad_batches": accumulation, "data.seq_len": 42}
     overrides |= {
         "model.network.dropout": 0,
-        "model.rates": None,
         "trainer.log_every_n_steps": 1,
         "validate_every": 2,
         "trainer.max_steps": 8,
