@@ -6,15 +6,20 @@ model:
     network:
       class_path: project.networks.convnet.ConvNet
       init_args:
-        width: 24
+        width: 16
         stages: 3
+        widen_last: 1.5
+        round_up: false
+        dirac: true
+        views: 2
     optimizer:
       class_path: project.optim.Muon
       init_args:
-        lr: 0.03
+        lr: 0.04
         adam_lr: 0.01
         momentum: 0.9
         weight_decay: 0.01
+        iterations: 3
     schedule:
       class_path: project.optim.Schedule
       init_args:
@@ -31,9 +36,9 @@ data:
   init_args:
     batch_size: 128
     eval_batch_size: 250
-    flip: true
+    flip: alternate
     val_fraction: 0.05
 trainer:
   precision: auto  # bf16 where the hardware has it; the figures above are in fp32
-  max_steps: 2500
+  max_steps: 2000
 validate_every: 500

@@ -1,6 +1,9 @@
 """A small batch-norm convnet for images of any size. Each stage halves the image and doubles the channels."""
 
+from typing import Literal
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from project.errors import at_least
@@ -9,10 +12,15 @@ from project.networks.layers import Conv2d
 __all__ = ["ConvNet"]
 
 
-def stage(inputs: int, width: int) -> nn.Sequential:
+class Halve(nn.MaxPool2d):
+    def forward(self, x: Tensor) -> Tensor:
+        return F.max_pool2d(x, 2, ceil_mode=self.ceil_mode or min(x.shape[2:]) == 1)
+
+
+def stage(inputs: int, width: int, round_up: bool) -> nn.Sequential:
     return nn.Sequential(
         Conv2d(inputs, width, 3, padding=1, bias=False),
-        nn.MaxPool2d(2, ceil_mode=True),  # before the norm, which then has a quarter of the work
+        Halve(2, ceil_mode=round_up),  # before the norm, which then has a quarter of the work
         nn.BatchNorm2d(width),
         nn.ReLU(inplace=True),
         Conv2d(width, width, 3, padding=1, bias=False),
@@ -22,15 +30,46 @@ def stage(inputs: int, width: int) -> nn.Sequential:
 
 
 class ConvNet(nn.Module):
-    def __init__(self, inputs: int, outputs: int, width: int = 32, stages: int = 3, dropout: float = 0.0) -> None:
+    """`width` is the first stage's channels. A CPU is fastest at multiples of 16.
+
+    Args:
+        widen_last: A further factor on the channels of the last stage, where they cost least.
+        round_up: Half of an odd side keeps its last row or column.
+        dirac: The hidden convolutions start by passing their input on, so that the network is shallow at first.
+        views: In evaluation, logits are those of the image, or the mean with those of its mirror.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        width: int = 32,
+        stages: int = 3,
+        dropout: float = 0.0,
+        widen_last: float = 1.0,
+        round_up: bool = True,
+        dirac: bool = False,
+        views: Literal[1, 2] = 1,
+    ) -> None:
         super().__init__()
-        at_least(1, width=width, stages=stages)
+        at_least(1, width=width, stages=stages, widen_last=widen_last)
+        self.views = views
         widths = [inputs] + [width * 2**i for i in range(stages)]
-        self.stages = nn.Sequential(*map(stage, widths, widths[1:]))
+        widths[-1] = round(widths[-1] * widen_last)
+        self.stages = nn.Sequential(*(stage(widths[i], widths[i + 1], round_up) for i in range(stages)))
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(widths[-1], outputs)
+        if dirac:
+            convolutions = [layer for layer in self.modules() if isinstance(layer, Conv2d)]
+            for layer in convolutions[1:]:
+                nn.init.dirac_(layer.weight[: layer.in_channels])
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, images: Tensor) -> Tensor:
+    def logits(self, images: Tensor) -> Tensor:
         x = self.stages(images.contiguous(memory_format=torch.channels_last))
         return self.head(self.dropout(x.mean(dim=(2, 3))))
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.training or self.views == 1:
+            return self.logits(images)
+        return (self.logits(images) + self.logits(images.flip(3))) / 2
