@@ -157,6 +157,7 @@ def how_taken(fitted: dict[str, Any]) -> list[str]:
     for name, reason in fitted["left_out"].items():
         if reason != "target":
             names.setdefault(f"left out ({reason})", []).append(name)
+    lines = [f"{title}: {listed(some, 30)}" for title, some in names.items()]
     if "left out (id-like)" in names and not fitted["id"]:
-        names["ids in predictions"] = ["none, as the id-like columns have repeats; data.id names one anyway"]
-    return [f"{title}: {listed(some, 30)}" for title, some in names.items()]
+        lines.append("ids in predictions: none, as the id-like columns have repeats; data.id names one anyway")
+    return lines
