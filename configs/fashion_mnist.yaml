@@ -10,6 +10,7 @@ model:
         stages: 3
         widen_last: 1.5
         round_up: false
+        whiten: true
         dirac: true
         views: 2
     optimizer:
@@ -37,8 +38,9 @@ data:
     batch_size: 128
     eval_batch_size: 250
     flip: alternate
+    measure_patches: true
     val_fraction: 0.05
 trainer:
   precision: auto  # bf16 where the hardware has it; the figures above are in fp32
-  max_steps: 2000
-validate_every: 500
+  max_steps: 1700
+validate_every: 425

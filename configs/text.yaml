@@ -17,7 +17,7 @@ model:
       class_path: project.optim.Muon
       init_args:
         lr: 0.03
-        adam_lr: 0.03
+        adam_lr: 0.01
         momentum: 0.9
         weight_decay: 0.03
     schedule:
@@ -32,5 +32,5 @@ data:
     batch_size: 16
     seq_len: 128
 trainer:
-  max_steps: 680
-validate_every: 170
+  max_steps: 600
+validate_every: 150

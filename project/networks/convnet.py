@@ -6,8 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from project.batch import DataInfo
 from project.errors import at_least
 from project.networks.layers import Conv2d
+from project.networks.whitening import Whitening
 
 __all__ = ["ConvNet"]
 
@@ -35,6 +37,7 @@ class ConvNet(nn.Module):
     Args:
         widen_last: A further factor on the channels of the last stage, where they cost least.
         round_up: Half of an odd side keeps its last row or column.
+        whiten: A fixed layer in front whitens the image's patches, which `data.measure_patches` must have measured.
         dirac: The hidden convolutions start by passing their input on, so that the network is shallow at first.
         views: In evaluation, logits are those of the image, or the mean with those of its mirror.
     """
@@ -48,26 +51,36 @@ class ConvNet(nn.Module):
         dropout: float = 0.0,
         widen_last: float = 1.0,
         round_up: bool = True,
+        whiten: bool = False,
         dirac: bool = False,
         views: Literal[1, 2] = 1,
     ) -> None:
         super().__init__()
         at_least(1, width=width, stages=stages, widen_last=widen_last)
         self.views = views
-        widths = [inputs] + [width * 2**i for i in range(stages)]
+        self.whiten = Whitening(inputs, padding=1) if whiten else None
+        widths = [8 * inputs if whiten else inputs] + [width * 2**i for i in range(stages)]
         widths[-1] = round(widths[-1] * widen_last)
         self.stages = nn.Sequential(*(stage(widths[i], widths[i + 1], round_up) for i in range(stages)))
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(widths[-1], outputs)
         if dirac:
-            convolutions = [layer for layer in self.modules() if isinstance(layer, Conv2d)]
-            for layer in convolutions[1:]:
+            convolutions = [layer for layer in self.stages.modules() if isinstance(layer, Conv2d)]
+            for layer in convolutions if whiten else convolutions[1:]:
                 nn.init.dirac_(layer.weight[: layer.in_channels])
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def adapt(self, info: DataInfo) -> None:
+        if self.whiten and info.patch_covariance:
+            self.whiten.fit(info.patch_covariance)
+        elif self.whiten:
+            self.notes = ["the first layer is random, not whitening, as the data has no data.measure_patches"]
+
     def logits(self, images: Tensor) -> Tensor:
-        x = self.stages(images.contiguous(memory_format=torch.channels_last))
-        return self.head(self.dropout(x.mean(dim=(2, 3))))
+        x = images.contiguous(memory_format=torch.channels_last)
+        if self.whiten:
+            x = self.whiten(x).relu_()
+        return self.head(self.dropout(self.stages(x).mean(dim=(2, 3))))
 
     def forward(self, images: Tensor) -> Tensor:
         if self.training or self.views == 1:

@@ -12,6 +12,7 @@ from project.errors import InputError, at_least
 __all__ = ["GPT"]
 
 PRIME = 2**31 - 1  # its square fits into int64
+NGRAM_SPEED = 4.0  # Adam moves every weight by about the same step, so this factor is one on their learning rate
 Past = dict[str, Tensor]  # what one part has seen of the earlier positions, which are in dimension 1
 
 
@@ -36,11 +37,11 @@ class NGrams(nn.ModuleList):
         for table in self.parameters():
             nn.init.zeros_(table)  # so that an n-gram which training never saw adds nothing
 
-    def add_to(self, x: Tensor, tokens: Tensor) -> Tensor:
+    def add_to(self, x: Tensor, tokens: Tensor, factor: float = 1.0) -> Tensor:
         hashes = tokens
         for table in self:  # a hash of n tokens is made from that of the n - 1 before, and the latest
             hashes = ((F.pad(hashes + 1, (1, -1)) * 1_000_003 + tokens) % PRIME).square() % PRIME
-            x = x + table(hashes % table.num_embeddings)  # type: ignore[operator]
+            x = x.add(table(hashes % table.num_embeddings), alpha=factor)  # type: ignore[operator]
         return x
 
 
@@ -109,7 +110,7 @@ class GPT(nn.Module):
         return [{} for _ in range(len(self.blocks) + 1)]
 
     def embed(self, tokens: Tensor) -> Tensor:
-        return self.ngrams.add_to(self.embedding(tokens), tokens)
+        return self.ngrams.add_to(self.embedding(tokens), tokens, NGRAM_SPEED)
 
     def forward(self, tokens: Tensor, cache: list[Past] | None = None) -> Tensor:
         """Tokens (B, T) to logits (B, T, outputs). With a cache, the tokens follow those that it has seen."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from project.batch import DataInfo
 from project.errors import InputError, at_least
 from project.networks.layers import Conv2d
+from project.networks.whitening import Whitening
 
 __all__ = ["WhitenedConvNet"]
 
@@ -43,18 +44,15 @@ class WhitenedConvNet(nn.Module):
         super().__init__()
         at_least(1, width=width)
         self.views = views
-        self.whiten = Conv2d(inputs, 8 * inputs, 2, bias=False).requires_grad_(False)
+        self.whiten = Whitening(inputs)
         self.blocks = nn.Sequential(*map(block, (8 * inputs, width, 4 * width), (width, 4 * width, 4 * width)))
         self.head = nn.Linear(4 * width, outputs, bias=False)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def adapt(self, info: DataInfo) -> None:
-        """Each principal axis of the patches becomes two filters, one of each sign, whose outputs have variance 1."""
         if not info.patch_covariance or min(info.shape[1:]) < 9:
             raise InputError("this network needs images of at least 9 x 9 pixels, and data.measure_patches: true")
-        variances, axes = torch.linalg.eigh(torch.tensor(info.patch_covariance, dtype=torch.float64))
-        filters = (axes / (variances + 5e-4).sqrt()).T.reshape(-1, info.inputs, 2, 2)
-        self.whiten.weight.copy_(torch.cat([filters, -filters]))
+        self.whiten.fit(info.patch_covariance)
 
     def logits(self, images: Tensor) -> Tensor:
         x = F.gelu(self.whiten(images.contiguous(memory_format=torch.channels_last)))

@@ -1,7 +1,10 @@
 import pytest
 import torch
 
+import project
 from project.networks.convnet import ConvNet
+
+from tests.helpers import small
 
 
 def test_two_views_make_evaluation_blind_to_mirroring_and_leave_training_alone():
@@ -22,3 +25,12 @@ def test_with_dirac_a_hidden_convolution_passes_its_input_on():
 def test_halving_rounds_as_asked_and_never_leaves_nothing(round_up, stages, side):
     network = ConvNet(1, 3, 2, stages, widen_last=1.5, round_up=round_up)
     assert network.stages(torch.randn(2, 1, 28, 28)).shape == (2, 3 * 2 ** (stages - 1), side, side)
+
+
+@pytest.mark.parametrize("measured", [True, False])
+def test_the_first_layer_whitens_the_training_images_or_the_header_says_why_not(measured, files):
+    _, task, data = project.build("fashion_mnist", small("fashion_mnist", files) | {"data.measure_patches": measured})
+    images = task.normalise(torch.cat([batch.x for batch in data.loader("train")]))
+    outputs = task.network.whiten(images)[:, :4, 1:-1, 1:-1].transpose(0, 1).flatten(1)
+    assert torch.allclose(outputs.cov(), torch.eye(4), atol=0.05) == measured
+    assert hasattr(task.network, "notes") != measured
