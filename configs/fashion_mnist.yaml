@@ -42,5 +42,5 @@ data:
     val_fraction: 0.05
 trainer:
   precision: auto  # bf16 where the hardware has it; the figures above are in fp32
-  max_steps: 1700
-validate_every: 425
+  max_steps: 2000
+validate_every: 500
