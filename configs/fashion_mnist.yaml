@@ -1,5 +1,5 @@
 # A small convnet with an EMA on Fashion-MNIST.
-# Measured: 3 min of training on two cores of an AMD EPYC; test accuracy 93.6% in 5.6 passes (mean of three seeds).
+# Measured: 79 s of training on two cores of an AMD EPYC; test accuracy 93.5% in 4.5 passes (mean of three seeds).
 model:
   class_path: project.tasks.classifier.Classifier
   init_args:

@@ -1,6 +1,6 @@
 # DINOv2-small, fine-tuned on your own images, a folder for each class: add --data.path FOLDER.
-# Measured: 186 s of training on two cores of an Intel Xeon at 2.0 GHz, in fp32;
-# test accuracy 84% from 1,000 CIFAR-10 images (200 test images).
+# Measured: 117 s of training on two cores of an AMD EPYC, in fp32;
+# test accuracy 86.5% from 1,000 CIFAR-10 images (200 test images).
 model:
   class_path: project.tasks.classifier.Classifier
   init_args:

@@ -1,5 +1,5 @@
-# Tiny Shakespeare, as well as it gets in the time of nanoGPT's CPU recipe.
-# Measured: 94 s of training on two cores of an AMD EPYC; val/loss 1.461 to 1.467 (three seeds).
+# An LSTM that learns Tiny Shakespeare well, in less time than nanoGPT's CPU recipe takes.
+# Measured: 49 s of training on two cores of an AMD EPYC; val/loss 1.461 to 1.465 (three seeds).
 model:
   class_path: project.tasks.language_model.LanguageModel
   init_args:

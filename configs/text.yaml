@@ -1,6 +1,6 @@
 # A small byte-level GPT on your own text: add --data.path FILE_OR_FOLDER.
-# Measured: 50 s of training on two cores of an Intel Xeon at 2.0 GHz;
-# val/bpb 2.17 on Tiny Shakespeare (zlib -9: 3.23), 2.45 on enwik8's first 880 kB (3.13).
+# Measured: 26 s of training on two cores of an AMD EPYC;
+# val/bpb 2.19 on Tiny Shakespeare (zlib -9: 3.23), 2.48 on enwik8's first 880 kB (3.13).
 model:
   class_path: project.tasks.language_model.LanguageModel
   init_args:

@@ -1,6 +1,6 @@
 # MiniLM, fine-tuned on your labelled texts: add --data.path FILE --data.text COLUMN --data.target COLUMN,
 # or --data.path FOLDER with a folder of .txt files for each class.
-# Measured: about 6 min on two cores of a 2.0 GHz Intel Xeon; test accuracy 88.6% on SST-2.
+# Measured: 175 s of training on two cores of an AMD EPYC, in fp32; test accuracy 88.2% on SST-2.
 model:
   class_path: project.tasks.classifier.Classifier
   init_args:
