@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from project.errors import InputError, at_least
+from project.networks.ngrams import NGrams
 
 __all__ = ["GPT"]
 
-PRIME = 2**31 - 1  # its square fits into int64
 NGRAM_SPEED = 4.0  # Adam moves every weight by about the same step, so this factor is one on their learning rate
 Past = dict[str, Tensor]  # what one part has seen of the earlier positions, which are in dimension 1
 
@@ -26,23 +26,6 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Turn each pair of channels by an angle that grows with the position."""
     a, b = x.chunk(2, dim=-1)
     return torch.cat([a * cos - b * sin, a * sin + b * cos], dim=-1).type_as(x)
-
-
-class NGrams(nn.ModuleList):
-    """A hashed embedding of the last two tokens, one of the last three, and so on, with so many `rows` each."""
-
-    def __init__(self, rows: list[int], width: int) -> None:
-        at_least(1, ngrams=min(rows, default=1))
-        super().__init__(nn.Embedding(count, width) for count in rows)
-        for table in self.parameters():
-            nn.init.zeros_(table)  # so that an n-gram which training never saw adds nothing
-
-    def add_to(self, x: Tensor, tokens: Tensor, factor: float = 1.0) -> Tensor:
-        hashes = tokens
-        for table in self:  # a hash of n tokens is made from that of the n - 1 before, and the latest
-            hashes = ((F.pad(hashes + 1, (1, -1)) * 1_000_003 + tokens) % PRIME).square() % PRIME
-            x = x.add(table(hashes % table.num_embeddings), alpha=factor)  # type: ignore[operator]
-        return x
 
 
 class Block(nn.Module):

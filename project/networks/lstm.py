@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from project.errors import at_least
-from project.networks.gpt import NGrams
+from project.networks.ngrams import NGrams
 from project.precision import cpu_has_bf16
 
 __all__ = ["LSTM"]
