@@ -1,5 +1,5 @@
 # DistilGPT-2, adapted to your own text: add --data.path FILE_OR_FOLDER.
-# Measured: 90 s of training on two cores of an Intel Xeon at 2.0 GHz, in fp32; val/bpb 1.86 on Tiny Shakespeare.
+# Measured: 59 s of training on two cores of an Intel Xeon at 2.6 GHz, in fp32; val/bpb 1.86 on Tiny Shakespeare.
 model:
   class_path: project.tasks.language_model.LanguageModel
   init_args:
