@@ -7,7 +7,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from project.run import hardware
+from project.core.runs import hardware
 
 from benchmarks.processes import FAILED, apart, rows_of
 

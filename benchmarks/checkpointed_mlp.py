@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch.profiler import profile
 from torch.utils.data import DataLoader, TensorDataset
 
+from project.core.settings.compose import Settings
 from project.networks.checkpointed_mlp import CheckpointedMLP
-from project.settings.compose import Settings
 
 from benchmarks.timing import ON_CPU, against_fit, faster, python, within
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import project
-from project.run.folder import write_config
-from project.settings.compose import nest
+from project.core.runs.folder import write_config
+from project.core.settings.compose import nest
 
 from benchmarks.timing import in_turns, python, row, spread, timed
 from tests.toy import TOY

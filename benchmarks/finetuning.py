@@ -7,9 +7,9 @@ from time import perf_counter
 from huggingface_hub import snapshot_download
 
 import project
-from project.data.storage import existing
+from project.core.data.storage import existing
+from project.core.settings.compose import compose
 from project.hub import fetching
-from project.settings.compose import compose
 
 from benchmarks.timing import python, row
 

@@ -14,9 +14,9 @@ import torch
 
 import project
 from project.cli import main
-from project.settings.compose import ROOT, Settings, compose
-from project.tools.bench import measure
-from project.tools.check import check
+from project.core.profiling.bench import measure
+from project.core.profiling.check import check
+from project.core.settings.compose import ROOT, Settings, compose
 
 from benchmarks.deep_mlp import plain_loop
 from benchmarks.processes import FAILED, apart, remark

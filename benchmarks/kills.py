@@ -16,9 +16,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from project.errors import STOPPING
-from project.run.folder import holds_run
-from project.settings.compose import recipes
+from project.core.errors import STOPPING
+from project.core.runs.folder import holds_run
+from project.core.settings.compose import recipes
 
 from benchmarks.timing import row, timed
 from tests import made_up
@@ -61,7 +61,7 @@ def run(words: list[str], seconds: float | None = None, signum: int = 0) -> bool
 def trials(wanted: int, seed: int) -> tuple[int, int, int]:
     """Returns the number of stops, of runs that had any, and of those that ended as if they had had none."""
     os.environ["OMP_NUM_THREADS"] = "1"  # a process that has started threads cannot be forked safely
-    multiprocessing.set_forkserver_preload(["project.engine.fitting", "project.run.plots", "torch._dynamo"])
+    multiprocessing.set_forkserver_preload(["project.core.engine.fitting", "project.core.runs.plots", "torch._dynamo"])
     rng, files, durations = random.Random(seed), made_up.write_all(Path.cwd()), {}
     stops = runs = identical = 0
     run(["recipes"])  # starts the server, which no duration should include

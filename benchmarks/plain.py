@@ -12,9 +12,9 @@ from lightning.pytorch.loggers import CSVLogger
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
+from project.core.engine.experiment import for_training
+from project.core.settings.compose import compose
 from project.data.clothes import Clothes
-from project.engine.experiment import for_training
-from project.settings.compose import compose
 from project.tasks.gan import GAN
 
 from benchmarks.timing import in_turns, within

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from types import ModuleType
 
-from project.errors import InputError
-from project.precision import cpu_has_bf16
+from project.core.errors import InputError
+from project.core.precision import cpu_has_bf16
 
 from benchmarks import checkpointed_mlp, deep_mlp
 from benchmarks.recipes import against_baseline

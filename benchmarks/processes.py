@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from project.errors import InputError
+from project.core.errors import InputError
 
 Rows = Callable[[], Iterable[str]]
 FAILED = "**failed**"

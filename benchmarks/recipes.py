@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import project
 from project.cli import main
-from project.settings.compose import Settings
+from project.core.settings.compose import Settings
 
 from benchmarks.timing import BASELINES, ON_CPU, row, spread, within
 

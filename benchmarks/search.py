@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 import project
-from project.data.idx_files import fetch_fashion_mnist, read_idx
-from project.tools.grid import trials
+from project.core.sweeps.grid import trials
+from project.data.readers.idx_files import fetch_fashion_mnist, read_idx
 
 from benchmarks.timing import row, spread
 

@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 import project
-from project.data.storage import existing
+from project.core.data.storage import existing
 from project.data.table import Table
 
 from benchmarks.timing import python, row

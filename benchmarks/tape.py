@@ -13,7 +13,7 @@ import psutil
 import torch
 import torch.nn.functional as F
 
-from project.data.loader import Loader, MicroBatches
+from project.core.data.loader import Loader, MicroBatches
 from project.data.tape import Tape
 from project.data.text import Text
 

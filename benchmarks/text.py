@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import project
-from project.data.storage import existing
+from project.core.data.storage import existing
 from project.data.text import TinyShakespeare
 
 from benchmarks.timing import BASELINES, ON_CPU, row, within

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from time import perf_counter
 
-from project.settings.compose import flatten
+from project.core.settings.compose import flatten
 
 from benchmarks.finetuning import accuracy_on_test, fit, in_time, sample
 from benchmarks.timing import faster, python, row

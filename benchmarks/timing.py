@@ -8,10 +8,10 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from project.callbacks.steps import StepCallback
-from project.engine.experiment import for_training
-from project.run.hardware import synchronize
-from project.settings.compose import Settings, compose
+from project.core.engine.callbacks.steps import StepCallback
+from project.core.engine.experiment import for_training
+from project.core.runs.hardware import synchronize
+from project.core.settings.compose import Settings, compose
 
 Times = dict[str, list[float]]
 UNITS = {"s": 1, "ms": 1e3, "µs": 1e6, "MiB": 2**-20, "": 1}

@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from project.api import InputError, Run, RunError, build, compare, fit, resume, sweep, train_iter  # isort: skip
+    from project.api import Run, build, compare, fit, resume, sweep, train_iter
+    from project.core.errors import InputError, RunError
 
 __all__ = ["InputError", "Run", "RunError", "build", "compare", "fit", "resume", "sweep", "train_iter"]
 
@@ -12,7 +13,7 @@ __all__ = ["InputError", "Run", "RunError", "build", "compare", "fit", "resume",
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.api"), name)
+    return getattr(import_module(".core.errors" if name in ("InputError", "RunError") else ".api", __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from project.errors import InputError, RunError
-from project.run.folder import RunFolder
-from project.settings.compose import Settings, Source, compose, flatten, merge, name_of
+from project.core.errors import InputError
+from project.core.runs.folder import RunFolder
+from project.core.settings.compose import Settings, Source, compose, flatten, merge, name_of
 
 if TYPE_CHECKING:
     from lightning import LightningDataModule, LightningModule, Trainer
@@ -19,9 +19,7 @@ if TYPE_CHECKING:
     from torch.nn import Module
     from torch.utils.data import Dataset
 
-    from project.stepping import Stats
-
-__all__ = ["InputError", "Run", "RunError", "build", "compare", "fit", "resume", "sweep", "train_iter"]
+    from project.core.engine.stepping import Stats
 
 Configs = Source | Sequence[Source]
 Overrides = Mapping[str, Any] | None
@@ -52,7 +50,7 @@ class Run(RunFolder):
 
         A run that was given its `network` or its `model` in Python needs one of the same shape here.
         """
-        from project.engine.evaluation import load
+        from project.core.engine.evaluation import load
 
         return load(self, checkpoint, raw, _objects(network, model=model))
 
@@ -69,8 +67,8 @@ class Run(RunFolder):
 
         Objects that `fit` was given are needed again.
         """
-        from project.engine.evaluation import Weights
-        from project.tools.predict import predict_frame
+        from project.core.engine.evaluation import Weights
+        from project.core.inference.predict import predict_frame
 
         objects = _objects(network, model=model, datamodule=datamodule)
         return predict_frame(Weights.of_run(self.path, checkpoint, {}), source, objects)
@@ -105,7 +103,7 @@ def _as_dataset(samples: Any) -> Any:
 
 
 def _settings(config: Configs, overrides: Overrides, objects: Settings) -> Settings:
-    from project.settings.signatures import info_parameter
+    from project.core.settings.signatures import info_parameter
 
     given = compose([], overrides)
     plain = "model" in objects or (given.get("model") and not info_parameter(given))
@@ -147,7 +145,7 @@ def fit(
     datamodule: "LightningDataModule | None" = None,
 ) -> Run:
     """Train into a new run folder. Each of the objects takes the place of the recipe's, and needs no recipe."""
-    from project.engine import fitting
+    from project.core.engine import fitting
 
     objects = _objects(network, dataset, val_dataset, model, datamodule)
     with _interruptible():
@@ -165,7 +163,7 @@ def resume(
     datamodule: "LightningDataModule | None" = None,
 ) -> Run:
     """Go on with a stopped run. Objects that `fit` was given are needed again."""
-    from project.engine import fitting
+    from project.core.engine import fitting
 
     settings = compose([], overrides, flatten(RunFolder(Path(run)).config))
     objects = _objects(network, dataset, val_dataset, model, datamodule)
@@ -175,7 +173,7 @@ def resume(
 
 def build(config: Configs, overrides: Overrides = None) -> "tuple[Trainer, Any, Any]":
     """The parts, to change by hand. `trainer.fit(task, data)` then makes an ordinary run folder."""
-    from project.engine.experiment import for_training
+    from project.core.engine.experiment import for_training
 
     experiment = for_training(compose(config, overrides), name=name_of(config))
     return experiment.trainer, experiment.task, experiment.data
@@ -195,7 +193,7 @@ def train_iter(
 
     Leaving the loop early saves a checkpoint, and leaves an interrupted run that `resume` can finish.
     """
-    from project.stepping import iterate
+    from project.core.engine.stepping import iterate
 
     objects = _objects(network, dataset, val_dataset, model, datamodule)
     return Run((yield from iterate(_settings(config, overrides, objects), name_of(config), objects)))
@@ -205,7 +203,7 @@ def compare(*paths: Source | Run, by_seed: bool = False) -> "DataFrame":
     """A row for each run under `paths`, best first; with `by_seed`, one for each setting, with the spread over seeds."""
     import pandas
 
-    from project.tools.compare import Comparison
+    from project.core.sweeps.compare import Comparison
 
     comparison = Comparison(paths)
     return pandas.DataFrame(comparison.over_seeds() if by_seed else comparison.rows())
@@ -224,7 +222,7 @@ def sweep(
     folds: int | None = None,
 ) -> "DataFrame":
     """Run every combination in `grid`, or `draws` or a `search` from it, into `run_dir`. Returns `compare` of them."""
-    from project.tools.sweep import Sweep
+    from project.core.sweeps.sweep import Sweep
 
     with _interruptible():
         Sweep(compose(config, overrides), grid, Path(run_dir), draws, seed, parallel, search, folds).run()

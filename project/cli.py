@@ -7,9 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from project.errors import InputError, Interrupted, RunError, signals_to_handle, suggestion
-
-__all__ = ["main"]
+from project.core.errors import InputError, Interrupted, RunError, signals_to_handle, suggestion
 
 COMMANDS = {
     "fit": "train into a new run folder",
@@ -48,7 +46,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if name not in COMMANDS:
             raise InputError(f"unknown command {name}{suggestion(name, COMMANDS) or '; see --help'}")
-        return import_module(f"project.commands.{name}").main(words) or 0
+        return (
+            import_module("project.scaffold.command" if name == "new" else f"project.core.commands.{name}").main(words)
+            or 0
+        )
     except InputError as error:
         return report(error, 2)
     except RunError as error:

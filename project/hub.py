@@ -6,9 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from project.errors import InputError
-
-__all__: list[str] = []
+from project.core.errors import InputError
 
 
 def optional(module: str) -> Any:

@@ -9,8 +9,6 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 from torch.optim.optimizer import ParamsT
 
-__all__ = ["EMA", "Muon", "Schedule", "parameter_groups"]
-
 NORMS = (nn.LayerNorm, nn.RMSNorm)  # the only normalisation layers whose weights can have several dimensions
 
 

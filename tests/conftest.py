@@ -21,7 +21,7 @@ import pytest
 import torch
 
 from project.cli import main
-from project.settings import schema
+from project.core.settings import schema
 
 from tests import made_up
 

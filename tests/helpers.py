@@ -16,10 +16,10 @@ import torch
 from matplotlib.figure import Figure
 
 import project
-from project.engine.checkpoint_io import read_checkpoint
-from project.engine.cycle import Cycle
-from project.run.folder import RunFolder, read_rows
-from project.settings.compose import compose
+from project.core.engine.checkpoint_io import read_checkpoint
+from project.core.engine.cycle import Cycle
+from project.core.runs.folder import RunFolder, read_rows
+from project.core.settings.compose import compose
 
 CLI = [sys.executable, "-m", "project.cli"]
 

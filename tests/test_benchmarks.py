@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 
-from project.errors import InputError
+from project.core.errors import InputError
 
 from benchmarks import gpu
 from benchmarks.__main__ import main

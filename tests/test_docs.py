@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import project
-from project.settings.compose import PACKAGE, ROOT, recipes
+from project.core.settings.compose import PACKAGE, ROOT, recipes
 
 from tests.helpers import run_process
 from tests.made_up import flats

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import project
-from project.settings.compose import compose
+from project.core.settings.compose import compose
 
 from tests.helpers import interrupted_in, small
 from tests.tasks.test_recipes import TASKS

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from project.settings.compose import ROOT
+from project.core.settings.compose import ROOT
 
 from tests.helpers import run_process
 

@@ -8,7 +8,7 @@ import nbformat
 import pytest
 
 import project
-from project.settings.compose import ROOT
+from project.core.settings.compose import ROOT
 
 from tests import made_up
 

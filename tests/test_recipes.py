@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import project
-from project.settings.compose import recipes
+from project.core.settings.compose import recipes
 
 from tests.helpers import assert_same_run, flags, interrupted_in, small
 

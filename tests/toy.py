@@ -8,9 +8,9 @@ import torch
 from lightning import Callback
 from torch import nn
 
-from project.data.downloads import download
+from project.core.data.downloads import download
+from project.core.settings.compose import compose
 from project.data.samples import Arrays, SampleData, describe
-from project.settings.compose import compose
 
 TOY = compose(Path(__file__).with_suffix(".yaml"))
 

@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from project.batch import DataInfo
-from project.data.downloads import download
+from project.core.batch import DataInfo
+from project.core.data.downloads import download
+from project.core.data.limits import check_expansion
+from project.core.data.storage import digest, existing, reading
+from project.core.errors import InputError
 from project.data.images import ImageData
-from project.data.limits import check_expansion
-from project.data.storage import digest, existing, reading
-from project.errors import InputError
-
-__all__ = ["CIFAR10", "CIFAR100"]
 
 
 class PickledArray:

@@ -8,9 +8,7 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from project.data.idx_files import fetch_fashion_mnist, read_idx
-
-__all__ = ["Clothes"]
+from project.data.readers.idx_files import fetch_fashion_mnist, read_idx
 
 
 class Clothes(LightningDataModule):

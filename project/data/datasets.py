@@ -10,14 +10,12 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset, Subset, default_collate
 
-from project.batch import IGNORE, DataInfo, reseed
+from project.core.batch import IGNORE, DataInfo, reseed
+from project.core.data.storage import digest
+from project.core.errors import InputError
+from project.core.runs.terminal import progress
+from project.core.workers import own_generators
 from project.data.samples import SampleData, usual_type
-from project.data.storage import digest
-from project.errors import InputError
-from project.run.terminal import progress
-from project.workers import own_generators
-
-__all__ = ["Datasets"]
 
 
 @dataclass

@@ -6,15 +6,13 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from project.batch import DataInfo
-from project.data.decoding import BLOCK, read_blocks
-from project.data.downloads import download
-from project.data.limits import check_expansion
-from project.data.storage import existing, reading
+from project.core.batch import DataInfo
+from project.core.data.downloads import download
+from project.core.data.limits import check_expansion
+from project.core.data.storage import existing, reading
+from project.core.runs.terminal import notice
+from project.data.readers.decoding import BLOCK, read_blocks
 from project.data.text import Text
-from project.run.terminal import notice
-
-__all__ = ["Enwik8"]
 
 PARTS = ("enwik8.train", "enwik8.val", "enwik8.test")
 

@@ -3,14 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from project.batch import DataInfo
-from project.data.idx_files import FILES, URL, fetch_fashion_mnist, read_idx
+from project.core.batch import DataInfo
+from project.core.data.labels import number_labels
+from project.core.data.storage import digest, existing
+from project.core.errors import InputError
 from project.data.images import ImageData
-from project.data.labels import number_labels
-from project.data.storage import digest, existing
-from project.errors import InputError
-
-__all__ = ["IDX", "FashionMNIST"]
+from project.data.readers.idx_files import FILES, URL, fetch_fashion_mnist, read_idx
 
 
 class IDX(ImageData):

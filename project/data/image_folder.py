@@ -7,20 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from project.batch import DataInfo
-from project.data.archives import unpack
-from project.data.image_files import SUFFIXES, Ranges, decode, measure_ranges, usual_side
-from project.data.image_layout import by_split
+from project.core.batch import DataInfo
+from project.core.data.archives import unpack
+from project.core.data.image_files import SUFFIXES, Ranges, decode, measure_ranges, usual_side
+from project.core.data.labels import keep_trained
+from project.core.data.limits import at_most
+from project.core.data.names import passed_over
+from project.core.data.storage import cached, content_key, digest, existing, files_under, reading
+from project.core.errors import InputError, at_least, suggestion
+from project.core.runs.terminal import progress
 from project.data.images import ImageData
-from project.data.labels import keep_trained
-from project.data.limits import at_most
-from project.data.names import passed_over
-from project.data.storage import cached, content_key, digest, existing, files_under, reading
-from project.errors import InputError, at_least, suggestion
+from project.data.readers.image_layout import by_split
 from project.hub import image_inputs
-from project.run.terminal import progress
-
-__all__ = ["ImageFolder"]
 
 MAX_SIZE = 8192
 FIXED_RANGES = {"16-bit": [0, 65536], "integer": [0, 65536], "float": [0, 256]}  # of a run that has stored none

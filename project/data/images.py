@@ -11,15 +11,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from project.batch import Batch, DataInfo
-from project.data.limits import fits_disk
-from project.data.names import listed
+from project.core.batch import Batch, DataInfo
+from project.core.data.limits import fits_disk
+from project.core.data.names import listed
+from project.core.data.storage import BLOCK, cached, digest
+from project.core.errors import InputError, at_least
+from project.core.runs.terminal import progress
 from project.data.samples import Arrays, SampleData, describe
-from project.data.storage import BLOCK, cached, digest
-from project.errors import InputError, at_least
-from project.run.terminal import progress
-
-__all__ = ["ImageData"]
 
 
 def crop_and_flip(images: Tensor, padding: int, draws: Tensor) -> Tensor:

@@ -10,21 +10,19 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from project.batch import DataInfo
-from project.data.decoding import as_utf8, read_blocks
-from project.data.image_layout import by_split
-from project.data.names import listed, passed_over
-from project.data.rows import LabelledRows
+from project.core.batch import DataInfo
+from project.core.data.names import listed, passed_over
+from project.core.data.storage import cached, digest, files_under
+from project.core.errors import InputError, at_least
+from project.core.runs.terminal import progress
+from project.data.readers.decoding import as_utf8, read_blocks
+from project.data.readers.image_layout import by_split
+from project.data.readers.rows import LabelledRows
+from project.data.readers.subwords import tokenizer_for
+from project.data.readers.table_files import find_column
+from project.data.readers.token_rows import SimilarLengths, Texts, encode, padded
 from project.data.samples import Samples
-from project.data.storage import cached, digest, files_under
-from project.data.subwords import tokenizer_for
-from project.data.table_files import find_column
-from project.data.token_rows import SimilarLengths, Texts, encode, padded
-from project.errors import InputError, at_least
 from project.hub import open_tokenizer
-from project.run.terminal import progress
-
-__all__ = ["LabelledText"]
 
 FILES = 1000  # that `predict` holds in memory at a time
 

@@ -9,14 +9,12 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from project.batch import IGNORE, DataInfo
-from project.data.limits import fits_memory
-from project.data.storage import content_key, existing, reading
-from project.data.subwords import sentencepiece_bytes
+from project.core.batch import IGNORE, DataInfo
+from project.core.data.limits import fits_memory
+from project.core.data.storage import content_key, existing, reading
+from project.core.errors import InputError, at_least, suggestion
+from project.data.readers.subwords import sentencepiece_bytes
 from project.data.tape import TokenData, Windows
-from project.errors import InputError, at_least, suggestion
-
-__all__ = ["Languini", "LanguiniTape"]
 
 VOCABULARY = 16_384
 VOCABULARY_FILE = "books_16384.vocab"

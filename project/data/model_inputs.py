@@ -7,14 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from project.batch import DataInfo
-from project.data.labels import class_names
-from project.data.limits import fits_memory
+from project.core.batch import DataInfo
+from project.core.data.labels import class_names
+from project.core.data.limits import fits_memory
+from project.core.data.storage import digest
+from project.core.errors import at_least
 from project.data.samples import SampleData
-from project.data.storage import digest
-from project.errors import at_least
-
-__all__ = ["RandomPixels", "RandomTokens"]
 
 
 @dataclass

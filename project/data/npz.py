@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from project.batch import DataInfo
-from project.data.array_files import PLAIN, array_names, looks_channels_last, numbers, pair_up, read_arrays
-from project.data.labels import number_labels
-from project.data.names import listed, passed_over
+from project.core.batch import DataInfo
+from project.core.data.array_files import PLAIN, array_names, looks_channels_last, numbers, pair_up, read_arrays
+from project.core.data.labels import number_labels
+from project.core.data.names import listed, passed_over
+from project.core.data.storage import digest, existing
+from project.core.errors import InputError, at_least
 from project.data.samples import Arrays, SampleData, describe
-from project.data.storage import digest, existing
-from project.errors import InputError, at_least
-
-__all__ = ["Npz"]
 
 
 def fingerprint(splits: dict[str, Arrays]) -> str:

@@ -9,16 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from project.batch import DataInfo
-from project.data.base import DataModule
-from project.data.folds import deal, hold_out, strata_of, stratum_of_each_group
-from project.data.limits import fits_memory
-from project.data.mapped import MapsByName
-from project.data.names import listed
-from project.data.storage import digest
-from project.errors import InputError, at_least
-
-__all__ = ["Arrays", "SampleData", "describe"]
+from project.core.batch import DataInfo
+from project.core.data.base import DataModule
+from project.core.data.folds import deal, hold_out, strata_of, stratum_of_each_group
+from project.core.data.limits import fits_memory
+from project.core.data.mapped import MapsByName
+from project.core.data.names import listed
+from project.core.data.storage import digest
+from project.core.errors import InputError, at_least
 
 
 class Table(Protocol):

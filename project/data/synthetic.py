@@ -4,14 +4,12 @@ from typing import Any
 
 import torch
 
-from project.batch import DataInfo
-from project.data.labels import class_names
-from project.data.limits import fits_memory
+from project.core.batch import DataInfo
+from project.core.data.labels import class_names
+from project.core.data.limits import fits_memory
+from project.core.data.storage import digest
+from project.core.errors import at_least
 from project.data.samples import Arrays, SampleData, describe
-from project.data.storage import digest
-from project.errors import at_least
-
-__all__ = ["Cosine", "RandomClasses"]
 
 
 class RandomClasses(SampleData):

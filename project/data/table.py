@@ -10,15 +10,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from project.batch import DataInfo
-from project.data.columns import Column, kind_of
-from project.data.names import listed
-from project.data.rows import LabelledRows, Rows
+from project.core.batch import DataInfo
+from project.core.data.names import listed
+from project.core.errors import InputError, at_least
+from project.data.readers.columns import Column, kind_of
+from project.data.readers.rows import LabelledRows, Rows
+from project.data.readers.table_files import find_column
 from project.data.samples import Arrays, describe
-from project.data.table_files import find_column
-from project.errors import InputError, at_least
-
-__all__ = ["Table"]
 
 KINDS = {"number": "numbers", "category": "categories", "boolean": "booleans", "date": "dates"}
 

@@ -8,13 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from project.batch import IGNORE
-from project.data.base import DataModule
-from project.data.limits import at_most
-from project.data.mapped import MapsByName
-from project.errors import InputError, at_least
-
-__all__ = ["Tape", "TokenData"]
+from project.core.batch import IGNORE
+from project.core.data.base import DataModule
+from project.core.data.limits import at_most
+from project.core.data.mapped import MapsByName
+from project.core.errors import InputError, at_least
 
 
 class Windows(MapsByName):

@@ -10,19 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from project.batch import DataInfo
-from project.data.decoding import BLOCK, COMPRESSED, as_utf8, read_blocks
-from project.data.downloads import download
-from project.data.limits import fits_disk
-from project.data.names import listed, passed_over, split_of
-from project.data.recoding import as_subwords, with_vocabulary
-from project.data.storage import cached, content_key, digest, existing, files_under
-from project.data.subwords import tokenizer_for
+from project.core.batch import DataInfo
+from project.core.data.downloads import download
+from project.core.data.limits import fits_disk
+from project.core.data.names import listed, passed_over, split_of
+from project.core.data.storage import cached, content_key, digest, existing, files_under
+from project.core.errors import InputError
+from project.core.runs.terminal import progress
+from project.data.readers.decoding import BLOCK, COMPRESSED, as_utf8, read_blocks
+from project.data.readers.recoding import as_subwords, with_vocabulary
+from project.data.readers.subwords import tokenizer_for
 from project.data.tape import TokenData
-from project.errors import InputError
-from project.run.terminal import progress
-
-__all__ = ["Text", "TinyShakespeare"]
 
 
 def write_tokens(blocks: Iterable[bytes], total: int | None, folder: Path) -> None:

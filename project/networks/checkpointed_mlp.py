@@ -3,9 +3,7 @@
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from project.errors import at_least
-
-__all__ = ["CheckpointedMLP"]
+from project.core.errors import at_least
 
 
 class Block(nn.Module):

@@ -6,12 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from project.batch import DataInfo
-from project.errors import at_least
+from project.core.batch import DataInfo
+from project.core.errors import at_least
 from project.networks.layers import Conv2d
 from project.networks.whitening import Whitening
-
-__all__ = ["ConvNet"]
 
 
 class Halve(nn.MaxPool2d):

@@ -2,8 +2,6 @@
 
 from torch import nn
 
-__all__ = ["Discriminator", "Generator"]
-
 
 class Generator(nn.Sequential):
     """Noise (rows, latent) to images (rows, 1, side, side). The side is a multiple of 4."""

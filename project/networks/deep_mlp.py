@@ -2,9 +2,7 @@
 
 from torch import Tensor, nn
 
-from project.errors import at_least
-
-__all__ = ["DeepMLP"]
+from project.core.errors import at_least
 
 
 def three_layers(inputs: int, width: int) -> nn.Sequential:

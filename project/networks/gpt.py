@@ -7,10 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from project.errors import InputError, at_least
+from project.core.errors import InputError, at_least
 from project.networks.ngrams import NGrams
-
-__all__ = ["GPT"]
 
 NGRAM_SPEED = 4.0  # Adam moves every weight by about the same step, so this factor is one on their learning rate
 Past = dict[str, Tensor]  # what one part has seen of the earlier positions, which are in dimension 1

@@ -5,11 +5,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from project.errors import InputError
+from project.core.errors import InputError
+from project.core.weights import account
 from project.hub import fetching, library
-from project.weights import account
-
-__all__ = ["HuggingFace"]
 
 
 def load_published(auto: Any, name: str, **options: Any) -> tuple[Any, set[str], set[str]]:

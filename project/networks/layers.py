@@ -6,8 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-__all__: list[str] = []
-
 
 class Conv2d(nn.Conv2d):
     """Leaves `channels_last` on MPS, where torch 2.13's batch norm crashes on it or gives wrong gradients."""

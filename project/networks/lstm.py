@@ -5,11 +5,9 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from project.errors import at_least
+from project.core.errors import at_least
+from project.core.precision import cpu_has_bf16
 from project.networks.ngrams import NGrams
-from project.precision import cpu_has_bf16
-
-__all__ = ["LSTM"]
 
 
 class LSTM(nn.Module):

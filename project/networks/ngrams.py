@@ -3,9 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from project.errors import at_least
-
-__all__: list[str] = []
+from project.core.errors import at_least
 
 PRIME = 2**31 - 1  # its square fits into int64
 

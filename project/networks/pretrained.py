@@ -14,13 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from project.batch import DataInfo
-from project.errors import InputError, suggestion
+from project.core.batch import DataInfo
+from project.core.errors import InputError, suggestion
+from project.core.weights import account, head_of, layer_of
 from project.hub import fetching, image_inputs, library
 from project.networks.hugging_face import load_published
-from project.weights import account, head_of, layer_of
-
-__all__ = ["Pretrained"]
 
 RATE = re.compile("dropout|pdrop")  # in the names that configs give to dropout rates
 

@@ -9,10 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from project.batch import DataInfo
-from project.errors import at_least
-
-__all__ = ["TableMLP"]
+from project.core.batch import DataInfo
+from project.core.errors import at_least
 
 # Adam moves every weight by about the same step, so a factor on a weight is a factor on its learning rate.
 GATE_SPEED = 15

@@ -4,8 +4,6 @@ import torch
 
 from project.networks.layers import Conv2d
 
-__all__: list[str] = []
-
 
 class Whitening(Conv2d):
     def __init__(self, inputs: int, padding: int = 0) -> None:

@@ -4,10 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from project.errors import InputError, at_least
+from project.core.errors import InputError, at_least
 from project.networks.layers import Conv2d
-
-__all__ = ["WideResNet"]
 
 
 class Block(nn.Module):

@@ -11,16 +11,15 @@ from lightning.pytorch.cli import OptimizerCallable
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from project.batch import Batch, DataInfo
-from project.errors import InputError
+from project.core.batch import Batch, DataInfo
+from project.core.errors import InputError
+from project.core.precision import cpu_has_bf16
+from project.core.task.companions import Companions
+from project.core.task.optimizers import Scheduler, freeze_parameters, grouped_optimizer
+from project.core.task.scores import Scoring
+from project.core.task.training import Updates, Weighting
 from project.networks.layers import allow_single_rows
-from project.optim import EMA, Schedule
-from project.tasks.companions import Companions
-from project.tasks.optimizers import Scheduler, freeze_parameters, grouped_optimizer
-from project.tasks.scores import Scoring
-from project.tasks.training import Updates, Weighting
-
-__all__ = ["Task"]
+from project.optim import EMA, Muon, Schedule, parameter_groups
 
 
 class Task(Companions, LightningModule):
@@ -121,7 +120,12 @@ class Task(Companions, LightningModule):
 
     def configure_optimizers(self) -> Any:
         optimizer = grouped_optimizer(self)
+        if isinstance(optimizer, Muon):
+            optimizer.bf16 = self.trainer.precision.startswith("bf16") and self.device.type == "cpu" and cpu_has_bf16()
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": Scheduler(optimizer, self), "interval": "step"}}
+
+    def parameter_groups(self, tied: bool = True) -> list[dict[str, Any]]:
+        return parameter_groups(self.network, self.decay_all, tied)
 
     def companions(self) -> list[Callback]:
         return [Weighting(), Updates(), Scoring()]

@@ -9,12 +9,10 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.classification import MulticlassAccuracy, MulticlassConfusionMatrix
 
-from project.batch import IGNORE, Batch, DataInfo
-from project.errors import InputError
+from project.core.batch import IGNORE, Batch, DataInfo
+from project.core.errors import InputError
 from project.tasks.base import Task
 from project.tasks.metrics import Auroc, ClassCounts, defined, widened
-
-__all__ = ["Classifier"]
 
 FEW_CLASSES = 100  # above it there is no confusion matrix (classes x classes) and no AUROC (samples x classes)
 

@@ -10,8 +10,6 @@ from torch.optim import Adam
 
 from project.networks.dcgan import Discriminator, Generator
 
-__all__ = ["GAN"]
-
 
 class GAN(LightningModule):
     """Each batch takes two optimizer steps, so `step` runs twice as fast as the batches.

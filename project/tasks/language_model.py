@@ -11,15 +11,13 @@ from lightning import Callback
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from project.batch import IGNORE, Batch, DataInfo
-from project.errors import InputError, at_least
+from project.core.batch import IGNORE, Batch, DataInfo
+from project.core.errors import InputError, at_least
+from project.core.task.training import Companion
 from project.tasks.base import Task
+from project.tasks.detokenizer import BytesPerToken, Spelling
 from project.tasks.recurrent import Carry, Carrying, Recurrent
 from project.tasks.sampling import sample
-from project.tasks.spelling import BytesPerToken, Spelling
-from project.tasks.training import Companion
-
-__all__ = ["LanguageModel"]
 
 
 class LanguageModel(Task):

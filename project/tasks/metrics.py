@@ -12,9 +12,7 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from project.batch import IGNORE
-
-__all__: list[str] = []
+from project.core.batch import IGNORE
 
 Pair = Callable[[Any, Any], tuple[Tensor, Tensor]]  # (output, y) -> predicted and true values, each (rows, outputs)
 

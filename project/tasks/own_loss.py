@@ -4,10 +4,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from project.batch import IGNORE, Batch
+from project.core.batch import IGNORE, Batch
 from project.tasks.base import Task
-
-__all__ = ["OwnLoss"]
 
 
 class OwnLoss(Task):

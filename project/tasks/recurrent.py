@@ -6,11 +6,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from project.batch import Batch
-from project.errors import InputError
-from project.tasks.training import Companion
-
-__all__ = ["Recurrent"]
+from project.core.batch import Batch
+from project.core.errors import InputError
+from project.core.task.training import Companion
 
 State = tuple[Tensor, ...]
 

@@ -7,12 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchmetrics import Metric
 
-from project.batch import DataInfo
-from project.errors import InputError
+from project.core.batch import DataInfo
+from project.core.errors import InputError
 from project.tasks.base import Task
 from project.tasks.metrics import R2, MeanError, defined, widened
-
-__all__ = ["Regressor"]
 
 
 class Regressor(Task):

@@ -8,8 +8,6 @@ from torch import Tensor
 
 from project.tasks.recurrent import Recurrent
 
-__all__: list[str] = []
-
 
 def next_logits(network: Any, tokens: list[int], window: int) -> Iterator[Tensor]:
     """Yield the logits that follow `tokens`, a list to which the caller adds one token after each."""

@@ -8,10 +8,10 @@ import torch
 from PIL import Image
 
 import project
-from project.data.image_files import decode
+from project.core.data.image_files import decode
+from project.core.data.inputs import read_input
 from project.data.image_folder import ImageFolder
 from project.data.images import crop_and_flip
-from project.data.inputs import read_input
 from project.tasks.classifier import Classifier
 
 from tests.helpers import small

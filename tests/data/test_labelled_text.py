@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import project
+from project.core.errors import InputError
+from project.core.settings.compose import ROOT
 from project.data import labelled_text
 from project.data.labelled_text import LabelledText
-from project.errors import InputError
-from project.settings.compose import ROOT
 
 from tests.helpers import flags, small
 from tests.made_up import reviews

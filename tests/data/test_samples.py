@@ -1,8 +1,8 @@
 import numpy as np
 import torch
 
-from project.data.folds import hold_out
-from project.data.loader import Loader, MicroBatches
+from project.core.data.folds import hold_out
+from project.core.data.loader import Loader, MicroBatches
 from project.data.samples import Arrays, Samples
 
 TABLE = Arrays(torch.arange(23), torch.arange(23))

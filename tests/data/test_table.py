@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 import torch
 
-from project.data.columns import Column, kind_of
+from project.core.errors import InputError
+from project.data.readers.columns import Column, kind_of
 from project.data.table import Table
-from project.errors import InputError
 
 from tests.made_up import flats
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from project.data.loader import Loader, MicroBatches
+from project.core.data.loader import Loader, MicroBatches
 from project.data.tape import Tape
 
 

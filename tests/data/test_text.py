@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import project
-from project.data import decoding, text
+from project.data import text
+from project.data.readers import decoding
 from project.data.text import Text
 
 from tests.helpers import assert_same_run, interrupted_in, small

@@ -137,7 +137,7 @@ def test_without_transformers_the_error_gives_the_install_command(files, refused
 
 
 def real(recipe, overrides):
-    published(project.settings.compose.compose(recipe)["model.network.pretrained"])
+    published(project.core.settings.compose.compose(recipe)["model.network.pretrained"])
     return project.build(recipe, overrides | {"trainer.accelerator": "cpu", "trainer.max_epochs": -1})
 
 

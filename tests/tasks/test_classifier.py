@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from sklearn.utils.class_weight import compute_class_weight
 
 import project
-from project.batch import DataInfo
+from project.core.batch import DataInfo
 from project.tasks.classifier import Classifier
 
 pytestmark = pytest.mark.slow

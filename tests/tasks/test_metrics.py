@@ -13,7 +13,7 @@ import torch
 from sklearn import metrics as sk
 
 import project
-from project.batch import DataInfo
+from project.core.batch import DataInfo
 from project.tasks.classifier import Classifier
 from project.tasks.regressor import Regressor
 

@@ -9,7 +9,7 @@ from lightning import Callback
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import project
-from project.settings.compose import compose, recipes
+from project.core.settings.compose import compose, recipes
 from project.tasks.base import Task
 
 from tests.helpers import small

@@ -1,7 +1,0 @@
-"""As `validate`, on the test data."""
-
-from project.commands import validate
-
-
-def main(words: list[str]) -> None:
-    validate.main(words, command="test", split="test")

@@ -1,0 +1,84 @@
+"""What data modules hand to tasks: a description of the data, and batches."""
+
+import random
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from lightning_utilities import apply_to_collection
+
+IGNORE = -100  # a target that is padding
+
+
+@dataclass
+class DataInfo:
+    """All that a task must know of its data. A run stores it as `data.json`."""
+
+    inputs: int  # features, image channels or vocabulary size
+    outputs: int  # classes, target values or vocabulary size
+    shape: list[int]  # of one input
+    fingerprint: str  # changes when the data does
+    sizes: dict[str, int] = field(default_factory=dict)  # samples or tokens in each split
+    classes: list[str] | None = None
+    mean: list[float] | None = None  # by channel, of pixels scaled to [0, 1]
+    std: list[float] | None = None
+    tokens: bool = False  # inputs are token ids
+    byte_level: bool = False  # a token is one byte
+    vocabulary: list[int] | None = None  # the byte of each token, where known
+    preprocessing: dict[str, Any] = field(default_factory=dict)  # anything else that new inputs must go through
+    class_counts: list[int] | None = None  # training samples of each class, where known
+    architecture: dict[str, Any] = field(default_factory=dict)  # what a published network needs to be built again
+    patch_covariance: list[list[float]] | None = None  # of the normalised images' 2 x 2 patches, where asked for
+
+
+@dataclass
+class Batch:
+    """One device's share of one micro-batch. It unpacks as `x, y = batch`."""
+
+    x: Any
+    y: Any
+    rows: slice  # which rows of the global batch these are
+    size: int  # rows in the global batch
+    index: int  # which global batch of the epoch
+    real: bool = True  # False: there was no row left for this device, and these count for nothing
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.x, self.y))
+
+    def __len__(self) -> int:
+        return self.rows.stop - self.rows.start
+
+    def to(self, device: torch.device) -> "Batch":
+        if all(isinstance(part, torch.Tensor) and part.device == device for part in self):
+            return self
+        x, y = apply_to_collection(
+            [self.x, self.y], torch.Tensor, torch.Tensor.to, device, non_blocking=device.type == "cuda"
+        )
+        return replace(self, x=x, y=y)
+
+    def pin_memory(self) -> "Batch":
+        x, y = apply_to_collection([self.x, self.y], torch.Tensor, lambda t: t.pin_memory() if t.is_cpu else t)
+        return replace(self, x=x, y=y)
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """Those of a batch, or of any nest of containers."""
+    found: list[torch.Tensor] = []
+    parts = list(value) if isinstance(value, Batch) else value
+    apply_to_collection(parts, torch.Tensor, found.append, allow_frozen=True)
+    return found
+
+
+def reseed(*key: int | str) -> int:
+    """Seed the global generators of the CPU from `key`, and return the seed.
+
+    Randomness is never saved and restored. It is derived anew from the place in the run, so a resume cannot lose it.
+    """
+    seed = zlib.crc32(" ".join(map(str, key)).encode())
+    torch.default_generator.manual_seed(seed)  # `torch.manual_seed` takes 200 times as long
+    np.random.seed(seed)
+    random.seed(seed)
+    return seed

@@ -1,0 +1,19 @@
+"""Train a few steps, leaving no run, to prove that a resume is exact and that every parameter is updated."""
+
+from ..settings.compose import compose
+from .arguments import Parser, import_lightning
+
+
+def main(words: list[str]) -> int:
+    parser = Parser("check", __doc__, settings=True)
+    parser.add_config()
+    args = parser.parse(words)
+    settings = compose(args.config, args.overrides)
+    import_lightning()
+    from ..profiling.check import check
+
+    failed = False
+    for good, finding in check(settings):
+        print("ok     " if good else "FAULT  ", finding.replace("\n", "\n       "), sep="", flush=True)
+        failed |= not good
+    return int(failed)

@@ -1,0 +1,19 @@
+"""Train into a new run folder."""
+
+from ..settings.compose import compose, name_of
+from .arguments import Parser, import_lightning, print_config
+
+
+def main(words: list[str]) -> None:
+    parser = Parser("fit", __doc__, settings=True)
+    parser.add_config()
+    parser.add_argument("--resume", action="store_true", help="if --run_dir already holds the run, go on with it")
+    parser.add_argument("--print_config", action="store_true", help="print the whole config, and stop")
+    args = parser.parse(words)
+    settings = compose(args.config, args.overrides)
+    if args.print_config:
+        return print_config(settings)
+    import_lightning()
+    from ..engine.fitting import fit
+
+    fit(settings, name_of(args.config), or_resume=args.resume)

@@ -1,0 +1,17 @@
+"""Go on with a stopped run, in the same folder and the same W&B run."""
+
+from ..runs.folder import RunFolder
+from ..settings.compose import compose, flatten
+from .arguments import Parser, as_path, import_lightning
+
+
+def main(words: list[str]) -> None:
+    parser = Parser("resume", __doc__, settings=True)
+    parser.add_argument("run", type=as_path, metavar="RUN", help="a run folder")
+    parser.add_config(required=False)
+    args = parser.parse(words)
+    overrides = compose(args.config, args.overrides, flatten(RunFolder(args.run).config))
+    import_lightning()
+    from ..engine.fitting import resume
+
+    resume(args.run, overrides)

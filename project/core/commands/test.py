@@ -1,0 +1,7 @@
+"""As `validate`, on the test data."""
+
+from . import validate
+
+
+def main(words: list[str]) -> None:
+    validate.main(words, command="test", split="test")

@@ -1,0 +1,95 @@
+"""Find the fastest split of the batch that fits in memory, and a learning rate. Writes them as an overlay."""
+
+import json
+import math
+import os
+from pathlib import Path
+
+from ..errors import InputError, at_least
+from ..runs.files import atomic
+from ..runs.terminal import command, notice, print_table, show
+from ..settings.compose import Settings, compose, find, nest, sections_of
+from ..settings.yaml_text import to_yaml
+from ..sweeps.processes import warm_up
+from .arguments import Parser, as_path, import_lightning
+
+GB = 2**30
+
+
+def choose_split(settings: Settings, limit: float) -> Settings:
+    from ..profiling import tune
+
+    reason = tune.why_not_split(settings)
+    if reason:
+        notice(f"the batch stays as it is, as {reason}")
+        return {}
+    tried = []
+    for split in tune.splits(settings, limit):
+        tried.append(split)
+        memory = f", {split.memory / GB:.2f} GB" if split.memory else ""
+        result = split.fault or f"{1000 * split.seconds:,.1f} ms a step"
+        print(f"batch  {split.accumulation} x {split.batch_size}: {result}{memory}", flush=True)
+    best = tune.fastest(tried)
+    return {str(tune.batch_key(settings)): best.batch_size, tune.ACCUMULATION: best.accumulation}
+
+
+def choose_rate(settings: Settings, steps: int, picture: Path) -> Settings:
+    from ..profiling import tune
+    from ..runs.plots import against_rate
+
+    if not tune.rate_keys(settings):
+        notice("the rate stays as it is, as neither the optimizer nor the model has a setting `lr` or `learning_rate`")
+        return {}
+    print(f"rate   from {tune.LOWEST:g} to {tune.HIGHEST:g} in up to {steps} steps", flush=True)
+    test = tune.RangeTest.run(settings, steps)
+    if not test.losses:
+        notice("the rate stays as it is, as `training_step` returns no finite loss")
+        return {}
+    rate = test.choice()
+    with atomic(picture, InputError) as partial:
+        against_rate(test.rates, test.losses, test.smoothed(), rate).savefig(partial, format="png")
+    print(f"       see {show(picture)}")
+    if rate is None:
+        notice("the rate stays as it is, as the loss did not clearly fall at any; more --steps may show it")
+        return {}
+    return tune.scaled_rates(settings, rate)
+
+
+def main(words: list[str]) -> None:
+    parser = Parser("tune", __doc__, settings=True)
+    parser.add_config()
+    parser.add_argument("--output", type=as_path, required=True, metavar="OVERLAY", help="the picture goes beside it")
+    parser.add_argument("--steps", type=int, default=100, metavar="N", help="of the rate's range test (default: 100)")
+    parser.add_argument("--memory", type=float, default=math.inf, metavar="GB", help="the most that a step may take")
+    args = parser.parse(words)
+    at_least(30, steps=args.steps)
+    at_least(0, memory=args.memory)
+    settings = compose(args.config, args.overrides) | {"run_dir": None}
+    if os.path.isdir(args.output) or args.output.suffix.lower() == ".png":
+        raise InputError(f"--output is the overlay's file, such as tuned.yaml, unlike {args.output}")
+    if os.path.realpath(args.output) in [os.path.realpath(find(source)) for source in args.config]:
+        raise InputError(f"--output would overwrite the config {args.output}; pick another name")
+    warm_up()
+    import_lightning()
+    from ..engine.experiment import for_training
+    from ..settings import schema
+    from ..sweeps.sweep import without_launcher
+
+    with without_launcher(), atomic(args.output, InputError) as partial:
+        partial.touch()  # a place that cannot be written is refused now
+        for_training(settings)
+        before = schema.resolve(settings)
+        found = choose_split(before, args.memory * GB)
+        found |= choose_rate(before | found, args.steps, args.output.with_suffix(".png"))
+        if not found:
+            raise InputError("there is nothing to tune in this config, for the reasons above")
+        partial.write_text(to_yaml(nest(found)), encoding="utf-8")
+    print()
+    print_table(["", "was", "now"], [[key, before[key], value] for key, value in found.items()])
+    configs = [word for source in [*args.config, args.output] for word in ("--config", source)]
+    # An override comes after the overlay, and would undo what was found for its key, or inside its section.
+    undone = {key: value for key, value in found.items() if args.overrides.keys() & {key, *sections_of(key)}}
+    texts = {
+        key: value if isinstance(value, str) else json.dumps(value) for key, value in (args.overrides | undone).items()
+    }
+    print(f"\nnext   {command('fit', *configs, *(f'--{key}={text}' for key, text in texts.items()))}")

@@ -1,0 +1,1 @@
+"""What data modules share: the loader, splits, caches, downloads and new inputs."""

@@ -1,0 +1,149 @@
+"""What every data module shares: loading once, and a loader for each split."""
+
+import inspect
+import os
+from dataclasses import fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import LightningDataModule
+
+from ..batch import DataInfo
+from ..errors import InputError, at_least
+from .loader import Loader, MicroBatches, Source
+
+
+class DataModule(LightningDataModule):
+    """Start from `SampleData` or `TokenData`. A constructor only keeps its settings: `load` opens the files.
+
+    Args:
+        batch_size: Rows for each device and micro-batch.
+        eval_batch_size: Rows of an evaluation batch, over all devices. By default, `batch_size` on each.
+        num_workers: Processes that make batches. Arrays and tapes are faster without.
+        pin_memory: Takes effect on CUDA only.
+        persistent_workers: Takes effect with workers only, as does `prefetch_factor`.
+        on_device: Keep arrays in the GPU's memory, where no workers are used.
+    """
+
+    def __init__(
+        self,
+        batch_size: int = 64,
+        eval_batch_size: int | None = None,
+        num_workers: int = 0,
+        pin_memory: bool = True,
+        persistent_workers: bool = False,
+        prefetch_factor: int = 2,
+        on_device: bool = False,
+    ) -> None:
+        super().__init__()
+        at_least(1, batch_size=batch_size, eval_batch_size=eval_batch_size, prefetch_factor=prefetch_factor)
+        at_least(0, num_workers=num_workers)
+        self.batch_size, self.eval_batch_size = batch_size, eval_batch_size
+        self.num_workers, self.persistent_workers = num_workers, persistent_workers
+        self.prefetch_factor, self.pin_memory, self.on_device = prefetch_factor, pin_memory, on_device
+        self.path: str | None = None  # where the data was found
+        self.seed = 0  # the run's
+        self.settings: dict[str, Any] = {}  # the run's, by dotted key
+        self.home = Path(os.environ.get("PROJECT_DATA_DIR") or "data").expanduser().absolute()  # downloads and caches
+        self.inherited: DataInfo | None = None  # of the weights in use, whose preprocessing `load` must keep
+        self.notes: list[str] = []  # what `load` wants the user to know; a fit prints them
+        self._loaders: list[Loader] = []
+
+    def load(self) -> tuple[DataInfo, dict[str, Any]]:
+        """Describe the data, and open its `train` split and, where they exist, `val` and `test`."""
+        raise NotImplementedError
+
+    def source(self, split: str, rows: int, device: torch.device) -> Source:
+        """The global batches of a split, of `rows` rows each."""
+        raise NotImplementedError
+
+    # What the machinery asks of it: see `traits.Described`
+
+    def join_run(self, settings: dict[str, Any], inherited: dict[str, Any] | None, home: Path | None) -> Any:
+        self.seed, self.settings = settings["seed_everything"], settings
+        known = {field.name for field in fields(DataInfo)}  # an export's JSON has more
+        self.inherited = DataInfo(**{key: inherited[key] for key in known & inherited.keys()}) if inherited else None
+        if home and home.is_dir():
+            self.home = home
+        return self.inherited
+
+    def steps_per_epoch(self, global_batch_size: int) -> int:
+        return len(self.source("train", global_batch_size, torch.device("cpu")))
+
+    def why_fixed(self, key: str) -> str | None:
+        free = {*inspect.signature(DataModule.__init__).parameters, "path"}
+        return None if key.removeprefix("data.") in free else "the run's place in its data would be lost"
+
+    def difference_from(self, trained: DataInfo) -> str | None:
+        names = ("vocabulary", "classes", "inputs", "outputs")
+        return next((name for name in names if getattr(self.info, name) != getattr(trained, name)), None)
+
+    # Loading
+
+    @cached_property
+    def _loaded(self) -> tuple[DataInfo, dict[str, Any]]:
+        info, splits = self.load()
+        if self.inherited:
+            info.architecture = self.inherited.architecture
+        return info, splits
+
+    @property
+    def pretrained(self) -> str | None:
+        """The published model that the network starts from, whose tokenizer or image size the data then takes."""
+        return self.settings.get("model.network.pretrained")
+
+    @property
+    def info(self) -> DataInfo:
+        return self._loaded[0]
+
+    @property
+    def splits(self) -> dict[str, Any]:
+        return self._loaded[1]
+
+    def loader(self, split: str) -> Loader:
+        if split not in self.splits:
+            raise InputError(f"this data has no {split} split, only {' and '.join(self.splits)}")
+        trainer, training = self.trainer, split == "train"
+        rank, world = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+        accumulation = trainer.accumulate_grad_batches if trainer and training else 1
+        device = trainer.strategy.root_device if trainer else torch.device("cpu")
+        rows = self.batch_size * world * accumulation
+        if self.eval_batch_size and not training:
+            rows = self.eval_batch_size
+        source = self.source(split, rows, device if self.on_device else torch.device("cpu"))
+        loader = Loader(
+            MicroBatches(source, rank, world, accumulation),
+            place=self._place if trainer and training else None,
+            pin_memory=self.pin_memory and device.type == "cuda",
+            num_workers=0 if getattr(source, "device", None) else self.num_workers,
+            persistent_workers=self.persistent_workers,
+            prefetch_factor=self.prefetch_factor,
+        )
+        self._loaders.append(loader)
+        return loader
+
+    def _place(self) -> tuple[int, int]:
+        trainer: Any = self.trainer
+        epoch = 0 if trainer.overfit_batches else trainer.current_epoch
+        return epoch, trainer.fit_loop.batch_idx + 1
+
+    def train_dataloader(self) -> Loader:
+        return self.loader("train")
+
+    def val_dataloader(self) -> Loader:
+        return self.loader("val")
+
+    def test_dataloader(self) -> Loader:
+        return self.loader("test")
+
+    def predict_dataloader(self) -> Loader:
+        return self.loader("test" if "test" in self.splits else "val")
+
+    def teardown(self, stage: str) -> None:
+        while self._loaders:
+            self._loaders.pop().stop_workers()
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.teardown("any")

@@ -1,0 +1,1 @@
+"""The callbacks that every run has, one concern a file. Recipes never name them."""

@@ -1,0 +1,34 @@
+"""The norm of the gradients, before clipping. It is taken only at the steps that `log_every_n_steps` names."""
+
+import torch
+from lightning import LightningModule, Trainer
+from torch import Tensor
+from torch.optim import Optimizer
+
+from ...protocols import traits
+from .steps import Plumbing
+
+
+class GradientNorm(Plumbing):
+    def __init__(self) -> None:
+        self.norms: dict[int, Tensor] = {}  # by optimizer
+
+    def watch(self, wanted: bool) -> None:
+        self.on_before_optimizer_step = self._take if wanted else None
+
+    def _take(self, trainer: Trainer, module: LightningModule, optimizer: Optimizer) -> None:
+        gradients = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+        dense = [gradient.coalesce().values() if gradient.is_sparse else gradient for gradient in gradients]
+        norm = torch.nn.utils.get_total_norm(dense).float().to(module.device)
+        self.norms[id(optimizer)] = norm / still_scaled_by(trainer, module, optimizer)
+
+    def report(self) -> dict[str, float]:
+        norms, self.norms = list(self.norms.values()), {}
+        return {"train/grad_norm": float(torch.stack(norms).norm())} if norms else {}
+
+
+def still_scaled_by(trainer: Trainer, module: LightningModule, optimizer: Optimizer) -> float:
+    """Under fp16, Lightning leaves it to a fused optimizer to unscale its gradients, unless the module has."""
+    scaler = getattr(trainer.precision_plugin, "scaler", None)
+    fused = getattr(optimizer, "_step_supports_amp_scaling", False)
+    return scaler.get_scale() if scaler and fused and not traits(module).unscales else 1.0

@@ -1,0 +1,171 @@
+"""Keeps the run folder and its W&B run up to date. Every rank keeps the figures; only the first one writes."""
+
+import math
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock
+from lightning import LightningModule, Trainer
+from torch.nn.parameter import is_lazy
+
+from ...errors import InputError, Interrupted, RunError
+from ...protocols import described, traits
+from ...runs import folder as runs
+from ...runs.code import store_code
+from ...runs.files import atomic, write_json
+from ...runs.provenance import provenance
+from ...runs.tracking import Tracker, Wandb
+from ..logger import RunLogger
+from ..monitor import USUAL, Monitor
+from .steps import Plumbing
+from .throughput import Throughput
+
+SUMMARY_SECONDS = 10  # between two updates of summary.json, unless a checkpoint brings one sooner
+
+
+def parameters_of(module: LightningModule) -> int:
+    return sum(parameter.numel() for parameter in traits(module).network.parameters() if not is_lazy(parameter))
+
+
+class Record(Plumbing):
+    def __init__(self, path: Path, config: dict[str, Any], resumed: bool, throughput: Throughput) -> None:
+        self.path, self.config, self.resumed, self.throughput = path.absolute(), config, resumed, throughput
+        self.logger = RunLogger(self.path)
+        self.monitor = Monitor(config["monitor"], config["monitor_mode"], config["patience"])
+        self.latest: dict[str, Any] = {}  # the row of the step that has just ended, if it was logged
+        self.results: dict[str, Any] = {"metrics": {}, "final": {}, "best": {}, "best_step": None}
+        self.rows = 0  # in metrics.jsonl
+        self.waited = 0  # validations since the best
+        self.wandb: str | None = None  # where to see the run there, once it has ended
+        self.lock: BaseFileLock | None = None  # held while this process writes the run
+        self.metadata: dict[str, Any] = {}
+        self.origin: dict[str, Any] = {}  # more for the metadata of a new run
+        self.began = False  # until then, a resumed run's files stay as they are
+
+    def open(self, trainer: Trainer, module: LightningModule) -> None:
+        self.path = self.logger.path = trainer.strategy.broadcast(self.path)
+        self.monitor.complete(traits(module))
+        if not trainer.is_global_zero:
+            self.silent = Tracker(Wandb(mode="disabled"), self.path, "", {})  # so that `wandb.log` is harmless here
+            return
+        held = runs.lock(self.path)
+        if runs.holds_run(self.path) and not self.resumed:
+            held.release()
+            raise InputError(f"{self.path} already holds a run; build a new Trainer, or resume that run")
+        self.lock = held
+        self.metadata = provenance(trainer, self.config, runs.RunFolder(self.path) if self.resumed else None)
+        self.metadata |= self.origin
+        if not self.resumed:
+            self.began = True
+            self.summarise(trainer, module)
+            self._describe(trainer, module)
+        logged = self.config | {"hardware": self.metadata["hardware"]}
+        self.logger.tracker = Tracker(Wandb(**self.config["wandb"]), self.path, self.metadata["wandb_id"], logged)
+        self.logger.tracker.step = self.logger.step = lambda: trainer.global_step
+
+    def _describe(self, trainer: Any, module: LightningModule) -> None:
+        data = described(trainer.datamodule)
+        info = traits(module).info or (data.info if data else None)
+        write_json(self.path / "metadata.json", self.metadata)
+        write_json(self.path / "data.json", asdict(info) if info else {})
+        store_code(self.path, len(self.metadata["resumes"]), [module, trainer.datamodule, *trainer.callbacks])
+        runs.write_config(self.path, self.config)  # last: it is what makes the folder a run
+
+    def start(self, trainer: Trainer, module: LightningModule, rows: int | None) -> None:
+        """`rows` is how many there were when the checkpoint was saved, if it says."""
+        self.began = True
+        if self.lock:
+            if self.resumed:
+                self._describe(trainer, module)
+            self.rows = runs.rewind(self.path, trainer.global_step, rows)
+            self.summarise(trainer, module)
+
+    def write_row(self, trainer: Trainer, module: LightningModule, validation: dict[str, float] | None) -> None:
+        """`validation` is what a validation has just logged, if there was one."""
+        row, self.logger.values = self.logger.values, {}
+        self.latest = {key: value for key, value in row.items() if math.isfinite(value)}  # as JSON needs
+        if not row:
+            return
+        step = trainer.global_step
+        for name in USUAL:
+            loss = row.get(name, 0)
+            if not math.isfinite(loss):
+                raise RunError(f"the validation loss at step {step} is not finite ({loss}); lower the learning rate")
+        self.results["metrics"] |= self.latest
+        if validation is not None:
+            self.results["final"] = {key: self.latest[key] for key in validation if key in self.latest}
+        tracker = self.logger.tracker
+        if tracker:
+            tables = {} if validation is None else traits(module).tables()
+            runs.append_row(self.path, {"step": step} | self.latest)
+            self.rows += 1
+            runs.write_tables(self.path, tables)
+            tracker.log({"step": step} | self.latest, tables)
+            if time.monotonic() - self._summarised > SUMMARY_SECONDS:
+                self.summarise(trainer, module)
+
+    def judge(self, trainer: Trainer) -> bool:
+        """Whether the monitored metric is the best so far. The first rank's figure counts."""
+        logged = {key: float(value) for key, value in trainer.callback_metrics.items()} | self.latest
+        name = self.monitor.choose(logged)
+        if not name:
+            return False
+        score = trainer.strategy.broadcast(logged[name])
+        better = math.isfinite(score) and self.monitor.improves(score, self.results["best"].get(name))
+        if better:
+            self.results.update(best=self.results["final"] | {name: score}, best_step=trainer.global_step)
+        self.waited = 0 if better else self.waited + 1
+        return better
+
+    @property
+    def out_of_patience(self) -> bool:
+        return self.monitor.patience is not None and self.waited >= self.monitor.patience
+
+    def summarise(self, trainer: Trainer, module: LightningModule, status: str = "running") -> None:
+        self._summarised = time.monotonic()
+        if not self.lock:
+            return
+        summary = {
+            "status": status,
+            "step": trainer.global_step,
+            "parameters": parameters_of(module),
+            "train_seconds": self.throughput.seconds,
+            "main_metric": self.monitor.name or next((name for name in USUAL if name in self.results["best"]), None),
+            "higher_is_better": self.monitor.mode == "max",
+        }
+        write_json(self.path / "summary.json", summary | self.results)
+
+    def finish(self, trainer: Trainer, module: LightningModule) -> None:
+        if self.logger.tracker and self.config["wandb"]["log_model"]:
+            self.logger.tracker.log_model(runs.RunFolder(self.path).checkpoint())
+        self._close(trainer, module, "finished")
+
+    def abandon(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
+        stopped = isinstance(exception, Interrupted | KeyboardInterrupt)
+        with suppress(RunError):  # the disk may be what failed; the first error is the one to show
+            self._close(trainer, module, "interrupted" if stopped else "failed", getattr(exception, "at_once", False))
+
+    def _close(self, trainer: Trainer, module: LightningModule, status: str, at_once: bool = False) -> None:
+        if not self.lock:
+            return
+        try:
+            if self.began:
+                self.summarise(trainer, module, status)
+            if self.began and not at_once and self.results["metrics"]:
+                with suppress(RunError), atomic(self.path / "curves.png") as partial:  # a picture is not worth a run
+                    runs.RunFolder(self.path).plot().savefig(partial, format="png")
+        finally:
+            self.lock.release()
+            tracker, self.lock, self.logger.tracker = self.logger.tracker, None, None
+            if tracker and not at_once:
+                self.wandb = tracker.finish(int(status == "failed"))
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.results | {"waited": self.waited}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.results = dict(state_dict)
+        self.waited = self.results.pop("waited", 0)

@@ -1,0 +1,80 @@
+"""The rhythm of a run: where it is, and whether the latest optimizer step is one to log or to validate after."""
+
+import math
+from typing import Any, TypeVar
+
+import torch
+from lightning import Callback, Trainer
+
+from ...planning import planned_steps
+
+Found = TypeVar("Found", bound=Callback)
+
+
+class StepCallback(Callback):
+    # Lightning spends some microseconds on each hook of each callback, even an empty one, unless it is None.
+    on_train_batch_start: Any = None
+    on_before_zero_grad = on_before_backward = on_after_backward = on_train_batch_start
+    on_before_optimizer_step = on_train_batch_end = on_train_batch_start
+
+    def on_step_end(self, trainer: Trainer, task: Any) -> None:
+        """Called between optimizer steps, after any validation and before the next batch is fetched.
+
+        Lightning has no such hook. It is the only moment at which a checkpoint is a whole state.
+        """
+
+
+class Plumbing(StepCallback):
+    """A part of the machinery, which saves its own state."""
+
+    plumbing = True
+
+
+def find(trainer: Any, kind: type[Found]) -> Found:
+    return next(callback for callback in trainer.callbacks if isinstance(callback, kind))
+
+
+def agree(trainer: Trainer, value: int) -> int:
+    """The largest of the ranks' values, so that all of them take the same branch."""
+    if trainer.world_size == 1:
+        return value
+    largest = torch.tensor(value, device=trainer.strategy.root_device)
+    torch.distributed.all_reduce(largest, torch.distributed.ReduceOp.MAX)
+    return int(largest)
+
+
+class Steps(Plumbing):
+    """The other plumbing reads its attributes."""
+
+    def __init__(self, accumulation: int) -> None:
+        self.accumulation = accumulation  # as configured; a callback may change the Trainer's
+        self.per_epoch = 0  # 0 if the data has no length
+        self.total: float = math.inf
+        self.before = self.now = 0  # `global_step` before and after the latest accumulation window
+        self.epochs = 0.0  # done so far
+        self.ends_epoch = False
+        self.last = False  # the step ends the run
+
+    def start(self, trainer: Trainer) -> None:
+        self.total = planned_steps(trainer)
+        self.before = self.now = trainer.global_step
+        self.last = False
+        self.measure_epoch(trainer)
+
+    def measure_epoch(self, trainer: Trainer) -> None:
+        batches = trainer.num_training_batches
+        self.per_epoch = 0 if batches == math.inf else math.ceil(batches / self.accumulation)
+
+    def advance(self, trainer: Trainer, batches: int, ends_epoch: bool) -> None:
+        self.before, self.now, self.ends_epoch = self.now, trainer.global_step, ends_epoch
+        length = batches if ends_epoch else trainer.num_training_batches
+        self.epochs = trainer.current_epoch
+        if length < math.inf:
+            self.epochs = (trainer.current_epoch * length + batches) / length
+
+    def passed(self, every: int) -> bool:
+        """Whether a multiple of `every` was reached. With several optimizers, a batch takes several steps."""
+        return self.now // every > self.before // every
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"per_epoch": self.per_epoch}

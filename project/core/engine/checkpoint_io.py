@@ -1,0 +1,109 @@
+"""Checkpoints on disk: replaced atomically, and read as data only."""
+
+import io
+import pickle
+import zipfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch.plugins import TorchCheckpointIO
+
+from ..errors import InputError
+from ..runs.files import atomic
+from ..runs.folder import FORMAT
+from ..runs.terminal import notice
+
+# What counts as data beside torch's own choice: NumPy's arrays and numbers, and Python's containers.
+NUMPY = [np.ndarray, np.dtype, np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]]
+DATA: list[Any] = [*NUMPY, *{type(np.dtype(code)) for code in "?bhilqBHILQefdFDSU"}, Counter, defaultdict, list, dict]
+ADVICE = "store tensors, arrays and plain values; or trust the class with torch.serialization.add_safe_globals"
+
+
+def foreign_classes(file: Any) -> list[str]:
+    with torch.serialization.safe_globals(DATA):
+        return sorted(torch.serialization.get_unsafe_globals_in_checkpoint(file))
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"no checkpoint at {path}; a run keeps its own in checkpoints/")
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch does not check the sums that it stores
+            if archive.testzip():
+                raise zipfile.BadZipFile
+        with torch.serialization.safe_globals(DATA):
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint["state_dict"]
+    except Exception as error:
+        advice = "restore it from a copy, or copy the run's other checkpoint over it"
+        classes = foreign_classes(path) if isinstance(error, pickle.UnpicklingError) else []
+        if classes:
+            advice = f"it holds {', '.join(classes[:3])}, whose code a checkpoint may not run; {ADVICE}"
+        raise InputError(f"{path} is damaged, or is not a checkpoint of plain data; {advice}") from error
+    if checkpoint.get("format", FORMAT) > FORMAT:
+        raise InputError(
+            f"{path} has format {checkpoint['format']}, newer than this version's {FORMAT}; update the package"
+        )
+    return checkpoint
+
+
+@contextmanager
+def fitting_weights(path: Any) -> Iterator[None]:
+    """Around `load_state_dict`, whose error lists every tensor."""
+    try:
+        yield
+    except RuntimeError as error:
+        detail = " ".join(str(error).splitlines()[1:2]).strip()[:200] or str(error)
+        raise InputError(
+            f"{path} does not fit the model as it is now: {detail}\n"
+            "use the run's config.yaml, and the code that its metadata.json and code/ name"
+        ) from None
+
+
+def serialised(value: Any) -> io.BytesIO:
+    buffer = io.BytesIO()
+    torch.save(value, buffer)
+    buffer.seek(0)
+    return buffer
+
+
+def is_data(value: Any) -> bool:
+    try:
+        return not foreign_classes(serialised(value))
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
+
+
+@cache
+def say_once(message: str) -> None:
+    notice(message)
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning saves through the temp folder, which is not atomic across file systems, and hides a PermissionError."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        if "state_dict" in checkpoint:
+            checkpoint = checkpoint | {"format": FORMAT}
+        for key in checkpoint.keys() & {"hyper_parameters", "datamodule_hyper_parameters"}:
+            objects = [name for name, value in checkpoint[key].items() if not is_data(value)]
+            if objects:
+                say_once(f"checkpoints hold data only, so they leave out the hyperparameters {', '.join(objects)}")
+                checkpoint[key] = {name: value for name, value in checkpoint[key].items() if name not in objects}
+        buffer = serialised(checkpoint)  # first, as torch would garble a full disk's error
+        classes = foreign_classes(buffer)
+        if classes:
+            say_once(f"the checkpoint holds {', '.join(classes[:3])}, and cannot be loaded so; {ADVICE}")
+        with atomic(Path(path)) as partial:
+            partial.write_bytes(buffer.getbuffer())
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
+        if Path(path).name == ".temp.ckpt":  # bare weights, which spawned ranks hand back to their parent
+            return torch.load(path, map_location="cpu", weights_only=True)
+        return read_checkpoint(Path(path))

@@ -1,0 +1,48 @@
+"""Writes `last.ckpt` and `best.ckpt`, between steps only. `ModelCheckpoint` can save inside an accumulation window."""
+
+import shutil
+import time
+from pathlib import Path
+
+import torch
+from lightning import LightningModule, Trainer
+
+from ..errors import NotFinite
+from ..runs.files import atomic
+from .callbacks.record import Record
+from .callbacks.steps import Steps, agree
+
+SECONDS = 120  # between two checkpoints, unless `checkpoint_every` is set
+
+
+class Checkpoints:
+    def __init__(self, steps: Steps, record: Record, every: int | None, enabled: bool) -> None:
+        self.steps, self.record, self.every, self.enabled = steps, record, every, enabled
+        self.saved_at = time.monotonic()
+
+    @property
+    def last(self) -> Path:
+        return self.record.path / "checkpoints" / "last.ckpt"
+
+    def due(self, trainer: Trainer) -> bool:
+        if self.every:
+            return self.steps.passed(self.every)
+        return bool(agree(trainer, int(time.monotonic() - self.saved_at > SECONDS)))
+
+    def save(self, trainer: Trainer, module: LightningModule) -> None:
+        """Every rank must call this."""
+        finite = all(parameter.isfinite().all() for parameter in module.parameters() if parameter.requires_grad)
+        if agree(trainer, int(not finite)):
+            raise NotFinite(f"the weights after step {trainer.global_step} are not finite", trainer.global_step)
+        trainer.save_checkpoint(self.last, weights_only=False)
+        self.saved_at = time.monotonic()
+
+    def keep_as_best(self, trainer: Trainer) -> None:
+        if trainer.is_global_zero:
+            with atomic(self.last.with_name("best.ckpt")) as partial:
+                shutil.copyfile(self.last, partial)
+
+    def differs_from(self, module: LightningModule) -> bool:
+        """Whether the module's parameters are others than those of `last.ckpt`."""
+        saved = torch.load(self.last, "cpu", weights_only=False, mmap=True)["state_dict"]  # this fit wrote or read it
+        return any(name in saved and not saved[name].equal(now.cpu()) for name, now in module.named_parameters())

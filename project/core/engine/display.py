@@ -1,0 +1,136 @@
+"""What a fit prints: a short header, one bar (or plain lines), a table of results, and the next command to try."""
+
+import math
+import sys
+import time
+from typing import Any
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from tqdm import tqdm
+
+from ..protocols import described, traits
+from ..runs.terminal import command, how_to_resume, near, print_table, show
+from .callbacks.record import Record, parameters_of
+from .callbacks.steps import Steps
+
+SECONDS = 10  # between two plain lines of progress
+NOTABLE = ("train/epoch_loss", "val/loss", "val/accuracy", "val/bpb")  # a step that has one of these gets a line
+
+
+class Display:
+    """Only the first rank has one that prints."""
+
+    def __init__(self, steps: Steps, record: Record, progress: bool) -> None:
+        self.steps, self.record, self.progress = steps, record, progress
+        self.notes: list[str] = []  # about the model
+        self.bar: tqdm[Any] | None = None
+
+    @property
+    def folder(self) -> str:
+        return near(self.record.path)
+
+    @property
+    def given_in_python(self) -> list[str]:
+        return self.record.metadata.get("given_in_python", [])
+
+    def header(self, trainer: Any, module: LightningModule) -> None:
+        known, data, total = traits(module), described(trainer.datamodule), self.steps.total
+        names = dict.fromkeys(type(part).__name__ for part in (module, known.network))
+        print(f"run    {self.folder}")
+        print(f"model  {', '.join(names)}, {parameters_of(module):,} parameters")
+        for note in [*known.notes(), *self.notes]:
+            print(f"       {show(note)}")
+        if data:
+            print(f"data   {known.unit}: " + ", ".join(f"{size:,} {split}" for split, size in data.info.sizes.items()))
+            for note in data.notes:
+                print(f"       {show(note)}")
+        else:
+            batches = f", {trainer.num_training_batches:,} batches an epoch" if self.steps.per_epoch else ""
+            print(f"data   {type(trainer.datamodule).__name__ if trainer.datamodule else 'of the model'}{batches}")
+        epochs = "until it is stopped" if trainer.max_epochs == -1 else f"{trainer.max_epochs:,} epochs"
+        length = epochs if total == math.inf else f"{total:,} steps"
+        if total < trainer.max_steps:
+            length += f" (trainer.max_epochs {trainer.max_epochs} ends it before max_steps)"
+        start = f", from step {trainer.global_step:,}" if trainer.global_step else ""
+        print(f"train  {length}{start}, {trainer.world_size} x {module.device.type}, {trainer.precision}", flush=True)
+
+        self.began = self.printed = time.monotonic()
+        self.first_step = trainer.global_step
+        if self.progress and sys.stdout.isatty():
+            self.bar = tqdm(
+                total=None if total == math.inf else total,
+                initial=self.first_step,
+                unit="step",
+                leave=False,
+                dynamic_ncols=True,
+                file=sys.stdout,
+            )
+
+    def step(self, trainer: Trainer) -> None:
+        row, step, total = self.record.latest, self.steps.now, self.steps.total
+        if self.bar is not None:
+            self.bar.update(step - self.bar.n)
+        if not (row and self.progress):
+            return
+        notable = [key for key in (*NOTABLE, self.record.monitor.name) if key in row]
+        if notable == ["train/epoch_loss"] and total > 50 * self.steps.per_epoch:
+            notable = []  # many short epochs would flood the screen
+        keys = [key for key in notable if key == "train/epoch_loss"] or ["train/loss"]
+        own = trainer.progress_bar_metrics  # what the module logs with `prog_bar`
+        shown = {key: row[key] for key in keys + notable if key in row} | own
+        values = "  ".join(f"{show(key)} {show(value)}" for key, value in shown.items())
+        line = f"step {step:,}{'' if total == math.inf else f'/{total:,}'}  epoch {self.steps.epochs:.2f}  {values}"
+        now = time.monotonic()
+        if self.bar is not None:
+            brief = own or ({"loss": row["train/loss"]} if "train/loss" in row else {})
+            self.bar.set_postfix_str(", ".join(f"{key} {show(value)}" for key, value in brief.items()), refresh=False)
+            if notable:
+                self.bar.write(line)
+        elif notable or now - self.printed > SECONDS:
+            speed, self.printed = (step - self.first_step) / (now - self.began), now
+            left = f", {tqdm.format_interval((total - step) / speed)} left" if speed and total < math.inf else ""
+            print(f"{line}  ({speed:.1f} steps/s{left})", flush=True)
+
+    def results(self, trainer: Any, module: LightningModule) -> None:
+        self.close_bar()
+        results, monitor = self.record.results, self.record.monitor
+        if self.record.out_of_patience:
+            print(f"stopped early: {monitor.name} was no better in {self.record.waited} validations after its best")
+        elif trainer.should_stop:
+            reasons = [getattr(callback, "stopping_reason_message", None) for callback in trainer.callbacks]
+            print(f"stopped early: {next(filter(None, reasons), 'a time limit, a callback or the model asked to')}")
+        hidden = ("train/lr", "train/epoch", "train/examples")
+        names = sorted(results["metrics"].keys() - hidden, key=lambda name: (name.startswith("speed/"), name))
+        metrics = {name: results["metrics"][name] for name in names}
+        header = ["", f"latest (by step {trainer.global_step:,})"]
+        if results["best"]:
+            header.append(f"best (step {results['best_step']:,})")
+        print()
+        print_table(header, [[key, value, results["best"].get(key)][: len(header)] for key, value in metrics.items()])
+        print(f"\ntrained in {self.record.throughput.seconds:.1f} s; the run is in {self.folder}")
+        self._print_wandb()
+        print(f"next   {command(self._next_command(trainer, module), self.folder)}", flush=True)
+
+    def _next_command(self, trainer: Any, module: LightningModule) -> str:
+        if self.given_in_python:
+            return "compare"  # the others would lack those objects
+        if getattr(getattr(module, "spelling", None), "bytes", None):
+            return "generate"
+        data = described(trainer.datamodule)
+        has_data = "test" in data.info.sizes if data else is_overridden("test_dataloader", trainer.datamodule or module)
+        return "test" if has_data and is_overridden("test_step", module) else "compare"
+
+    def stopped(self, trainer: Trainer) -> None:
+        self._print_wandb()
+        how = how_to_resume(self.folder, self.given_in_python)
+        print(f"stopped at step {trainer.global_step:,}; to go on: {how}", flush=True)
+
+    def close_bar(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+    def _print_wandb(self) -> None:
+        where = self.record.wandb
+        if where:
+            print(f"W&B    {'offline; to upload: ' if where.startswith('wandb sync') else ''}{where}")

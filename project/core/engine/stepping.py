@@ -1,0 +1,87 @@
+"""A fit as a generator. The Trainer runs in a thread, which takes turns with the caller's loop."""
+
+import atexit
+import threading
+from collections.abc import Generator
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from ..errors import InputError
+from ..protocols import traits
+from ..settings.compose import Settings
+from .callbacks.steps import Plumbing, find
+from .cycle import Cycle
+from .experiment import for_training
+
+
+class Stats(NamedTuple):
+    iter: int  # optimizer steps done
+    loss: float  # of that step
+    model: nn.Module
+    avg_model: nn.Module  # `model` itself where the recipe has no average
+    optimizer: Optimizer  # the first, if there are several
+    scheduler: LRScheduler  # None where the module has none
+
+
+class Handover(Plumbing):
+    def __init__(self) -> None:
+        self.out: SimpleQueue[Stats | Path | BaseException] = SimpleQueue()
+        self.turn = threading.Semaphore(0)
+        self.stopping = False
+
+    def on_step_end(self, trainer: Any, module: Any) -> None:
+        cycle, known = find(trainer, Cycle), traits(module)
+        cycle.losses.read()
+        modes = {part: part.training for part in module.modules()}
+        if known.evaluated is not known.network:
+            known.evaluated.eval()
+        optimizer = next(iter(trainer.optimizers), None)
+        scheduler = next((config.scheduler for config in trainer.lr_scheduler_configs), None)
+        loss = cycle.losses.totals["recent"][-1]
+        self.out.put(Stats(trainer.global_step, loss, known.network, known.evaluated, optimizer, scheduler))  # type: ignore[arg-type]
+        self.turn.acquire()
+        for part, training in modes.items():  # the caller may have called `eval`
+            part.training = training
+        if self.stopping:
+            cycle.request_stop()
+
+
+def iterate(settings: Settings, name: str, objects: Settings) -> Generator[Stats, None, Path]:
+    handover = Handover()
+    experiment = for_training(settings, name=name, objects=objects, callbacks=(handover,))
+    if experiment.trainer.world_size > 1:
+        raise InputError("`train_iter` runs on one device; set trainer.devices to 1, or use `fit`")
+
+    def train() -> None:
+        try:
+            handover.out.put(experiment.fit())
+        except BaseException as error:
+            handover.out.put(error)
+
+    def stop() -> None:
+        handover.stopping = True
+        handover.turn.release()
+        thread.join()
+
+    thread = threading.Thread(target=train, daemon=True)
+    thread.start()
+    atexit.register(stop)  # for a generator that is neither finished nor closed
+    try:
+        while isinstance(message := handover.out.get(), Stats):
+            yield message
+            handover.turn.release()
+    finally:
+        atexit.unregister(stop)
+        stop()
+        while not handover.out.empty():  # a failure to save on the way out is the caller's to know
+            late = handover.out.get()
+            if isinstance(late, Exception):
+                raise late
+    if isinstance(message, BaseException):
+        raise message
+    return message

@@ -1,0 +1,188 @@
+"""Predictions, streamed from the input to the output in order.
+
+Three optional parts of a data module have a say: `read_input(source, info)` yields batches of new inputs with their ids,
+`sample_ids(split)` gives the ids of held-out samples, and `prediction_column` names the answer in a CSV.
+"""
+
+import itertools
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch import Tensor
+
+from ..batch import Batch
+from ..data import inputs
+from ..data.storage import existing
+from ..engine.evaluation import Weights
+from ..engine.experiment import Experiment, plain_errors
+from ..errors import InputError
+from ..protocols import described, has_loader, traits
+from ..runs.files import atomic
+from ..settings.compose import Settings
+from .predictions import Predictions, Spool
+
+ROWS = 64  # in a batch of new inputs, where the data has no `batch_size`
+
+
+def held_out(experiment: Experiment, split: str | None, spool: Spool) -> dict[str, Any]:
+    """The arguments of `Trainer.predict` for the run's own data."""
+    module, data = experiment.task, experiment.data
+    if not described(data):
+        if not is_overridden("predict_step", module) and not is_overridden("forward", module):
+            raise InputError(f"{type(module).__name__} has no `predict_step`; write it, and return a tensor from it")
+        if not has_loader("predict_dataloader", module, data):
+            raise InputError(
+                f"{type(data or module).__name__} has no `predict_dataloader`; write it, "
+                "or give --input an .npy or .npz file of inputs for `forward`"
+            )
+        if not is_overridden("predict_step", module):
+            predict_by_forward(module)
+        return {"datamodule": data}
+    split = split or ("test" if "test" in data.splits else "val")
+    loader = data.loader(split)
+    if split == "val" and getattr(data, "folds", None):
+        experiment.trainer.limit_predict_batches = 1.0  # every sample of a fold gets a prediction
+    if hasattr(data, "sample_ids"):
+        spool.add_ids(data.sample_ids(split))
+    return {"dataloaders": loader}
+
+
+def new_inputs(experiment: Experiment, source: Path | pd.DataFrame, spool: Spool) -> dict[str, Any]:
+    """The same for new inputs. The data module is not set up, so the training data need not exist."""
+    trainer, module, data = experiment.trainer, experiment.task, experiment.data
+    info = traits(module).info
+    trainer.limit_predict_batches = 1.0  # the run's limit was meant for its own data
+    if info is None:  # a plain `predict_step` takes the batches of its own loader, which may hold more than inputs
+        if not is_overridden("forward", module):
+            raise InputError(f"--input goes to `forward`, which {type(module).__name__} lacks; write it")
+        predict_by_forward(module)
+    if hasattr(data, "read_input"):
+        blocks = data.read_input(source, info)
+    else:
+        rows = getattr(data, "eval_batch_size", None) or getattr(data, "batch_size", None) or ROWS
+        blocks = inputs.read_input(source, info, rows, trainer.precision == "64-true")
+
+    def batches(blocks: Iterable[tuple[Any, inputs.Ids]]) -> Iterator[Any]:
+        for index, (x, ids) in enumerate(blocks):
+            spool.add_ids(ids)
+            if info is None:
+                yield x
+            else:
+                rows = len(x if isinstance(x, Tensor) else next(iter(x.values())))
+                yield Batch(x, None, slice(0, rows), rows, index)
+
+    return {"dataloaders": batches(blocks)}
+
+
+def predict_by_forward(module: Any) -> None:
+    """Lightning's own `predict_step`, with a message for a batch that `forward` does not take."""
+
+    def predict_step(batch: Any, *_: Any) -> Any:
+        try:
+            return module(batch)
+        except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+            failure = f"{type(module).__name__}.forward fails on"
+            reason = str(error).strip().partition("\n")[0][:200]
+            if isinstance(batch, Tensor):
+                raise InputError(
+                    f"{failure} a batch of {batch.dtype} {list(batch.shape)}: {reason}\n"
+                    "give inputs of the shape and type that it takes, one in each row"
+                ) from error
+            raise InputError(
+                f"{failure} a batch that is a {type(batch).__name__}: {reason}\n"
+                "write a `predict_step` that takes the inputs out of it"
+            ) from error
+
+    module.predict_step = predict_step
+
+
+@contextmanager
+def predictions(
+    experiment: Experiment, source: Path | pd.DataFrame | None, split: str | None = None, scratch: Path | None = None
+) -> Iterator[Predictions]:
+    """For `source`, or else for `split`: by default the test or validation split. They are kept in `scratch`."""
+    trainer, module = experiment.trainer, experiment.task
+    if trainer.world_size > 1:
+        raise InputError("`predict` runs on one device, to keep the input's order; set --trainer.devices 1")
+    with tempfile.TemporaryFile(dir=scratch) as values, tempfile.TemporaryFile(dir=scratch) as ids:
+        spool = Spool(values, ids)
+        given = held_out(experiment, split, spool) if source is None else new_inputs(experiment, source, spool)
+        trainer.callbacks.append(spool)  # type: ignore[attr-defined]
+        with plain_errors():
+            trainer.predict(module, **given, return_predictions=False)
+        nameless = source is None and not spool.id_columns
+        columns, names = (["row"], zip(itertools.count())) if nameless else (spool.id_columns, spool.read_ids())
+        classes = getattr(traits(module).info, "classes", None)
+        column = getattr(experiment.data, "prediction_column", "class" if classes else "prediction")
+        yield Predictions(spool.arrays(), columns, names, classes, column)
+
+
+def output_file(experiment: Experiment, output: Path | None, source: Path | None) -> Path:
+    info = traits(experiment.task).info
+    tabular = (info and info.classes) or hasattr(experiment.data, "prediction_column")
+    kinds = [".npz"] if info else [".npz", ".csv"]  # the first is the default
+    if tabular:
+        kinds = [".csv", ".npz"]
+    output = output or Path(f"predictions{kinds[0]}")
+    if output.suffix.lower() not in kinds:
+        raise InputError(f"--output must end in {' or '.join(kinds)} for this run, unlike {output}")
+    trained_on = [getattr(experiment.data, name, None) for name in ("path", "val_path", "test_path")]
+    for taken in [source, *trained_on]:
+        if isinstance(taken, str | Path) and Path(taken).resolve() == output.resolve():
+            raise InputError(f"--output would overwrite the input {taken}; pick another name")
+    return output
+
+
+def input_path(source: str | os.PathLike[str] | None) -> Path | None:
+    return None if source is None else existing(Path(source), "a file or folder of new inputs")
+
+
+@contextmanager
+def mean_predictions(
+    first: Experiment, others: Sequence[Weights], source: Path | None, split: str | None, scratch: Path
+) -> Iterator[Predictions]:
+    """The mean over several models, of which only one more is in memory at a time."""
+    with predictions(first, source, split, scratch) as mean:
+        for count, weights in enumerate(others, 2):
+            with predictions(weights.restore(open_data=source is None), source, split, scratch) as made:
+                if made.layout() != mean.layout():
+                    raise InputError(
+                        f"{weights.path} predicts other classes or rows than the runs beside it; remove it"
+                    )
+                mean.include(made, count)
+        yield mean
+
+
+def predict(weights: Weights | Sequence[Weights], source: str | None, output: Path | None) -> tuple[Path, int]:
+    """Predict for `source`, or else for the test or validation split. Returns the file, and its number of rows."""
+    first, *others = [weights] if isinstance(weights, Weights) else weights
+    path = input_path(source)
+    experiment = first.restore(open_data=path is None)
+    if others and path is None and getattr(experiment.data, "folds", None) and "test" not in experiment.data.splits:
+        raise InputError("this data has no test split, and each fold validates on other samples; give --input")
+    output = output_file(experiment, output, path)
+    with (
+        atomic(output, InputError) as partial,
+        mean_predictions(experiment, others, path, None, partial.parent) as made,
+    ):
+        made.write(partial, output.suffix.lower())
+        return output, len(made)
+
+
+def predict_frame(
+    weights: Weights, source: pd.DataFrame | str | os.PathLike[str] | None, objects: Settings
+) -> pd.DataFrame:
+    if not isinstance(source, pd.DataFrame | str | os.PathLike | None):
+        raise InputError(
+            f"`predict` takes a DataFrame or a path, not a {type(source).__name__}; for tensors, use `load`"
+        )
+    given = source if isinstance(source, pd.DataFrame) else input_path(source)
+    with predictions(weights.restore(given is None, objects), given) as made:
+        frame = made.frame()
+    return frame.set_axis(given.index) if isinstance(given, pd.DataFrame) else frame

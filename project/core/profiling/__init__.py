@@ -1,0 +1,1 @@
+"""Throwaway runs that measure or prove something: `bench`, `tune` and `check`."""

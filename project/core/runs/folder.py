@@ -1,0 +1,156 @@
+"""The run folder. Reading one imports no torch."""
+
+import json
+import secrets
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock, Timeout
+
+from ..errors import InputError
+from ..settings.compose import Source
+from ..settings.yaml_text import read_yaml, to_yaml
+from .files import atomic, csv_rows, writing
+from .terminal import show
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+FORMAT = 1  # raise it, and add a migration and a fixture, when a stored run would no longer open as it is
+JOB_CODE = "job_code"  # in the folder of what was submitted to a cluster: the code that its job runs
+
+
+def new_path(name: str) -> Path:
+    return Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{name}-{secrets.token_hex(2)}")
+
+
+def holds_run(path: Path) -> bool:
+    return (path / "config.yaml").is_file()
+
+
+def lock(path: Path) -> FileLock:
+    """Become the only writer of a run. The operating system frees the lock when its process dies."""
+    held = FileLock(path / ".lock", thread_local=False)
+    with writing(path, InputError):
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            held.acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"{path} is in use by another process; stop that one first, or wait for it") from None
+    return held
+
+
+class RunFolder:
+    """The files of one run. Every property reads the disk, so it is current while the run trains."""
+
+    def __init__(self, path: Source) -> None:
+        self.path = Path(path).expanduser().absolute()
+        if not holds_run(self.path):
+            inside = min(self.path.glob("*/summary.json"), default=None)
+            fix = f"give one of those in it, such as {inside.parent.name}" if inside else "`fit` makes them under runs/"
+            raise InputError(f"{path} is not a run folder: it has no config.yaml; {fix}")
+        stored = self.metadata.get("format", FORMAT)
+        if stored > FORMAT:
+            raise InputError(f"{path} has format {stored}, newer than this version's {FORMAT}; update the package")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self.path)!r})"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def _read(self, name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.path / name).read_bytes()))
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(f"{self.path / name} is missing or damaged ({error}); restore it from a copy") from error
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return read_yaml(self.path / "config.yaml")
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return self._read("summary.json")
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self._read("metadata.json")
+
+    @property
+    def data(self) -> dict[str, Any]:
+        return self._read("data.json")
+
+    @property
+    def metrics(self) -> "DataFrame":
+        """One row a logged step."""
+        import pandas
+
+        return pandas.DataFrame(read_rows(self.path) or {"step": []})
+
+    def checkpoint(self, which: str = "best") -> Path:
+        """The path of `best.ckpt` or `last.ckpt`. Until a validation has picked one, the best is the last."""
+        if which not in ("best", "last"):
+            raise InputError(f"the checkpoint is `best` or `last`, not {which!r}")
+        for name in (which, "last"):
+            path = self.path / "checkpoints" / f"{name}.ckpt"
+            if path.is_file():
+                return path
+        raise InputError(f"{self.path} has no {which} checkpoint yet; `resume` it first")
+
+    def plot(self) -> "Figure":
+        """The loss and the main metric against steps."""
+        from .plots import curves
+
+        return curves({"": read_rows(self.path)}, self.summary["main_metric"])
+
+    def _ipython_display_(self) -> None:
+        """As the result of a notebook's cell: the summary, and the curves."""
+        import pandas
+        from IPython.display import display
+
+        summary = self.summary
+        columns = {f"step {summary['step']:,}": summary["metrics"]}
+        if summary["best"]:
+            columns[f"best (step {summary['best_step']:,})"] = summary["best"]
+        table = pandas.DataFrame(columns).sort_index().map(show)
+        display(table.rename_axis(columns=f"{self.path.name}: {summary['status']}"), self.plot())
+
+
+def write_config(path: Path, config: dict[str, Any]) -> None:
+    with atomic(path / "config.yaml") as partial:
+        partial.write_text(to_yaml(config), encoding="utf-8")
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    """The rows of `metrics.jsonl`, without any that a crash tore."""
+    rows = []
+    file = path / "metrics.jsonl"
+    for line in file.read_bytes().splitlines() if file.exists() else []:
+        try:
+            rows.append(json.loads(line))
+        except ValueError:
+            continue
+    return rows
+
+
+def append_row(path: Path, row: dict[str, Any]) -> None:
+    with writing(path / "metrics.jsonl"), (path / "metrics.jsonl").open("a", encoding="utf-8") as file:
+        file.write(json.dumps(row) + "\n")
+
+
+def rewind(path: Path, step: int, count: int | None = None) -> int:
+    """Drop the rows after `step` and after the first `count`, which a resumed run logs again. Returns those left."""
+    kept = [row for row in read_rows(path) if row["step"] <= step][:count]
+    with atomic(path / "metrics.jsonl") as partial:
+        partial.write_text("".join(json.dumps(row) + "\n" for row in kept))
+    return len(kept)
+
+
+def write_tables(path: Path, tables: dict[str, list[list[Any]]]) -> None:
+    """`val/confusion` goes to `val_confusion.csv`."""
+    for name, rows in tables.items():
+        with atomic(path / f"{name.replace('/', '_')}.csv") as partial:
+            csv_rows(partial, rows)

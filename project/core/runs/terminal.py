@@ -1,0 +1,90 @@
+"""What is printed: tables, notices and progress. Users' text is never read as markup."""
+
+import os
+import shlex
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+from tqdm import tqdm
+
+from ..settings.compose import PACKAGE
+
+CLI = f"{PACKAGE.name}.cli"
+LINE_SECONDS = 5.0  # between two plain lines of progress
+# The argument of `fit` behind each key of a run's `given_in_python`.
+ARGUMENTS = {
+    "model": "model",
+    "data": "datamodule",
+    "model.network": "network",
+    "data.train": "dataset",
+    "data.val": "val_dataset",
+}
+
+
+def near(path: os.PathLike[str]) -> str:
+    """The shorter of the path as it is, and as seen from the working directory."""
+    return min(os.path.relpath(path), str(path), key=len)
+
+
+def command(*words: object) -> str:
+    """A command line of this package, quoted for a shell."""
+    return shlex.join(["python", "-m", CLI, *map(str, words)])
+
+
+def how_to_resume(folder: str, given_in_python: Collection[str] = ()) -> str:
+    """A command; or a call, for a run that needs its objects again."""
+    arguments = "".join(f", {ARGUMENTS[key]}=..." for key in ARGUMENTS if key in given_in_python)
+    return f"{PACKAGE.name}.resume({folder!r}{arguments})" if arguments else command("resume", folder)
+
+
+def show(value: Any) -> str:
+    """A value as a short, printable cell."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 10_000 <= abs(value) < 1e9 else f"{value:.5g}"
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], width: int = 0, wrapped: str = "") -> None:
+    """Within a `width`, the column that is titled `wrapped` takes the room that the others leave."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, expand=bool(wrapped))
+    for title in header:
+        flexible: dict[str, Any] = {"ratio": 1, "width": 12} if wrapped and title == wrapped else {}
+        table.add_column(Text(show(title)), overflow="fold", **flexible)
+    for row in rows:
+        table.add_row(*(Text(show(cell)) for cell in row))
+    Console(width=width or (None if sys.stdout.isatty() else 10_000), force_jupyter=False).print(table)
+
+
+def notice(message: str) -> None:
+    tqdm.write(f"note: {message}", file=sys.stderr)
+
+
+def silence_output() -> None:
+    """Once a terminal or a pipe has been closed, every further write to it would fail."""
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+class Lines:
+    """Where a bar goes when there is no terminal: each of its states becomes a plain line."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)
+
+
+def progress(title: str, total: int | None, unit: str, quiet: bool = False) -> "tqdm[Any]":
+    """A bar for slow work, or, without a terminal, a line now and then. A `quiet` one shows only if the work lasts."""
+    options: dict[str, Any] = {"delay": 1 if quiet else 0}
+    if not sys.stderr.isatty():
+        options = {"file": Lines(), "ncols": 0, "position": 0, "delay": LINE_SECONDS, "mininterval": LINE_SECONDS}
+        if not quiet:
+            print(title if total is None else f"{title} ({total:,} {unit})", file=sys.stderr, flush=True)
+    return tqdm(desc=title, total=total, unit=f" {unit}", unit_scale=True, leave=False, **options)

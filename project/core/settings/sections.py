@@ -1,0 +1,38 @@
+"""Sections of a config that are plain values, and so can be read without torch."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass
+class Wandb:
+    """The `wandb` section of a config."""
+
+    mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+    project: str | None = None
+    entity: str | None = None
+    name: str | None = None
+    group: str | None = None
+    tags: list[str] | None = None
+    notes: str | None = None
+    log_model: bool = False
+
+
+@dataclass
+class TopLevel:
+    """The keys that name no class."""
+
+    seed_everything: bool | int = 0
+    run_dir: str | None = None
+    init_from: str | None = None
+    ckpt_path: str | None = None
+    weights_only: Literal[True] | None = None  # LightningCLI prints this and `verbose`; neither has an effect
+    verbose: bool | None = None
+    validate_every: int | None = None
+    checkpoint_every: int | None = None
+    monitor: str | None = None
+    monitor_mode: Literal["min", "max"] | None = None
+    patience: int | None = None
+    compile: bool | Literal["reduce-overhead", "max-autotune"] = False
+    matmul_precision: Literal["highest", "high", "medium"] = "highest"
+    wandb: Wandb = field(default_factory=Wandb)

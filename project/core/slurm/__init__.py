@@ -1,0 +1,1 @@
+"""`submit`: SLURM jobs that requeue themselves."""

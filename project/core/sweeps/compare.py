@@ -1,0 +1,171 @@
+"""Runs side by side. Imports no torch."""
+
+import os
+import statistics
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..runs.folder import JOB_CODE, RunFolder, holds_run
+from ..runs.terminal import notice, show
+from ..settings.compose import Settings, Source, flatten
+from .grid import FOLD, REPEATS, SEED
+
+Row = dict[str, Any]
+TRAINING_LOSSES = ("train/loss", "train_loss")
+SUMMARY_KEYS = {"status", "step", "train_seconds", "main_metric", "higher_is_better", "metrics", "final", "best"}
+
+
+def find_runs(path: Path) -> Iterator[Path]:
+    try:
+        if holds_run(path):
+            yield path
+            return
+        for child in sorted(path.iterdir()):
+            if child.name != JOB_CODE and (child.is_dir() and not child.is_symlink() or holds_run(child)):
+                yield from find_runs(child)
+    except OSError as error:
+        notice(f"left out: cannot read {path}: {error.strerror}")
+
+
+def score(summary: Row) -> tuple[str | None, float | None]:
+    """What a run is judged by: the best of its main metric, or else its last training loss."""
+    metric = summary["main_metric"]
+    if metric in summary["best"]:
+        return metric, summary["best"][metric]
+    return next(((key, summary["metrics"][key]) for key in TRAINING_LOSSES if key in summary["metrics"]), (None, None))
+
+
+def short_keys(keys: Collection[str]) -> dict[str, str]:
+    """The shortest end of each key that no other key has: `lr` for `model.optimizer.lr`."""
+    short = {}
+    for key in keys:
+        parts = key.split(".")
+        ends = (".".join(parts[start:]) for start in reversed(range(len(parts))))
+        unique = (end for end in ends if sum(f".{other}".endswith(f".{end}") for other in keys) == 1)
+        short[key] = "seed" if key == SEED else next(unique, key)
+    return short
+
+
+def short_label(settings: Settings) -> str:
+    short = short_keys(settings)
+    return " ".join(f"{short[key]}={show(value) or 'null'}" for key, value in settings.items())
+
+
+class Comparison:
+    def __init__(self, paths: Iterable[Source]) -> None:
+        roots = [Path(os.path.expanduser(path)).absolute() for path in paths] or [Path("runs").absolute()]
+        missing = next((root for root in roots if not os.path.isdir(root)), None)
+        if missing:
+            raise InputError(f"{missing} is not a folder; give run folders, or folders that hold them")
+        self.runs: dict[Path, tuple[Row, Row]] = {}  # the settings and the summary of each
+        for path in dict.fromkeys(path for root in roots for path in find_runs(root)):
+            try:
+                run = RunFolder(path)
+                summary = run.summary
+                if not summary.keys() >= SUMMARY_KEYS:
+                    raise InputError(f"{path / 'summary.json'} is not a run's summary")
+                self.runs[path] = flatten(run.config), summary
+            except InputError as error:
+                notice(f"left out: {error}")
+        if not self.runs:
+            raise InputError(f"no runs in {', '.join(map(str, roots))}; `fit` and `sweep` make them")
+        self.base = os.path.commonpath([path.parent for path in self.runs])
+        configs = [config for config, _ in self.runs.values()]
+        keys = dict.fromkeys(key for config in configs for key in config if not key.startswith("wandb."))
+        self.differing = [key for key in keys if any(config.get(key) != configs[0].get(key) for config in configs)]
+        metrics = [summary["main_metric"] for _, summary in self.runs.values() if summary["main_metric"]]
+        self.main_metric: str | None = statistics.mode(metrics or [None])
+        self.runs = dict(sorted(self.runs.items(), key=lambda item: self._rank(item[1][1], *score(item[1][1]))))
+
+    def name(self, path: Path) -> str:
+        return os.path.relpath(path, self.base)
+
+    def _rank(self, summary: Row, metric: str | None, value: float | None) -> tuple[Any, ...]:
+        """Best first within each main metric. Runs without one follow, by their training loss."""
+        if value is None:
+            return (2,)
+        if metric != summary["main_metric"]:
+            return 1, value
+        return 0, metric != self.main_metric, metric, -value if summary["higher_is_better"] else value
+
+    def _settings(self, config: Row, leave_out: Collection[str] = ()) -> Row:
+        values = {key: config.get(key) for key in self.differing if key not in leave_out}
+        return {key: str(value) if isinstance(value, list | dict) else value for key, value in values.items()}
+
+    def labels(self) -> dict[Path, str]:
+        """A name for each run, made of the settings that differ; of many, only those that tell more runs apart."""
+        settings = {path: self._settings(config) for path, (config, _) in self.runs.items()}
+
+        def kinds(keys: list[str]) -> int:
+            return len({tuple(values[key] for key in keys) for values in settings.values()})
+
+        kept: list[str] = []
+        for key in self.differing:
+            if len(self.differing) <= 5 or kinds([*kept, key]) > kinds(kept):
+                kept.append(key)
+        labels = {path: short_label({key: values[key] for key in kept}) for path, values in settings.items()}
+        if kept and kinds(kept) == len(labels):
+            return labels
+        return {path: f"{label} {show(self.name(path))}".strip() for path, label in labels.items()}
+
+    def rows(self) -> list[Row]:
+        """A row for each run, all with the same keys."""
+        results = []
+        for _, summary in self.runs.values():
+            found = {f"{when} {key}": value for when in ("best", "final") for key, value in summary[when].items()}
+            for key, value in summary["metrics"].items():
+                if key.startswith("test") or key in TRAINING_LOSSES:
+                    found[key] = value
+            results.append(found)
+        columns = sorted(
+            {key for found in results for key in found}, key=lambda key: (not key.endswith(f" {self.main_metric}"), key)
+        )
+        return [
+            {"run": self.name(path), **self._settings(config), **{key: found.get(key) for key in columns}}
+            | {key: summary[key] for key in ("step", "train_seconds", "status")}
+            for (path, (config, summary)), found in zip(self.runs.items(), results, strict=True)
+        ]
+
+    def groups(self) -> list[tuple[Row, list[Path]]]:
+        """For each setting, best first: the mean and deviation of its score over seeds and folds, and its runs.
+
+        Only finished runs count. Those that repeat a seed and a fold are one sample, with the mean of their scores.
+        """
+        groups: dict[Any, dict[Any, list[Path]]] = defaultdict(lambda: defaultdict(list))
+        for path, (config, summary) in self.runs.items():
+            if summary["status"] == "finished":
+                setting = tuple(self._settings(config, leave_out=REPEATS).items())
+                groups[setting, score(summary)[0]][config.get(SEED), config.get(FOLD)].append(path)
+        ranked = []
+        for (setting, metric), samples in groups.items():
+            row = dict(setting) | {"seeds": len({seed for seed, _ in samples})}
+            if FOLD in self.differing:
+                row["folds"] = len({fold for _, fold in samples})
+            scores = [self._mean_score(repeated) for repeated in samples.values()] if metric else []
+            mean = statistics.fmean(scores) if scores else None
+            row |= {"metric": metric, "mean": mean, "std": statistics.stdev(scores) if len(scores) > 1 else None}
+            paths = [repeated[0] for repeated in samples.values()]
+            ranked.append((self._rank(self.runs[paths[0]][1], metric, mean), row, paths))
+        return [(row, paths) for _, row, paths in sorted(ranked, key=lambda entry: entry[0])]
+
+    def best(self) -> tuple[Row, list[Path]]:
+        """The best of the settings that have finished all their seeds and folds, and its runs."""
+        groups = self.groups()
+        if not groups:
+            raise InputError(f"no run in {self.base} has finished; the same `sweep` command goes on with them")
+        return max(groups, key=lambda group: len(group[1]))
+
+    def means(self, paths: list[Path]) -> dict[str, float]:
+        """Of each metric that all these runs have, at their best checkpoints."""
+        bests = [self.runs[path][1]["best"] for path in paths]
+        shared = sorted(name for name in bests[0] if "/raw_" not in name and all(name in best for best in bests))
+        return {name: statistics.fmean(best[name] for best in bests) for name in shared}
+
+    def _mean_score(self, paths: list[Path]) -> float:
+        return statistics.fmean(score(self.runs[path][1])[1] or 0 for path in paths)
+
+    def over_seeds(self) -> list[Row]:
+        return [row for row, _ in self.groups()]

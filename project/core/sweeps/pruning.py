@@ -1,0 +1,31 @@
+"""The trial's side of pruning. The search decides, in the sweep's process."""
+
+import signal
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from lightning import LightningModule, Trainer
+
+from ..engine.callbacks.steps import Plumbing, find
+from ..engine.cycle import Cycle
+
+
+class Pruning(Plumbing):
+    """Waits for a verdict after each validation, so that where a trial stops does not depend on any clock."""
+
+    def __init__(self, line: Connection) -> None:
+        self.line = line
+        self.due = True  # a resumed trial may have been stopped just before a verdict
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.due = True
+
+    def on_step_end(self, trainer: Trainer, module: Any) -> None:
+        if not (self.due and trainer.is_global_zero):
+            return
+        self.due = False
+        with suppress(OSError, EOFError):  # the sweep has ended, and this trial is being stopped already
+            self.line.send(None)
+            if not self.line.recv():
+                find(trainer, Cycle).request_stop(signal.SIGTERM)  # every rank saves and stops

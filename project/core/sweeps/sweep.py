@@ -1,0 +1,189 @@
+"""Many runs from one config. Each trial is an ordinary `fit`, in a process of its own."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from ..errors import InputError, at_least
+from ..runs.folder import RunFolder, holds_run
+from ..runs.terminal import notice, progress, show
+from ..settings.compose import Settings, flatten, merge
+from . import processes, scheduler
+from .compare import find_runs, short_label
+from .grid import FOLD, Grid, check_count, folder_name, label, probes, read, trials, varied_and_repeats
+from .scheduler import Trial
+
+
+@contextmanager
+def without_launcher() -> Iterator[None]:
+    """Inside a SLURM job, Lightning would take the job's tasks for the ranks of each trial."""
+    names = ("SLURM_NTASKS", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID")
+    hidden = {name: os.environ.pop(name) for name in names if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+def check(settings: Settings, folder: Path | None) -> Settings | None:
+    """Build the trial without running it. Returns its whole config, or None if it has finished."""
+    from ..engine.experiment import for_training
+    from ..engine.resume import plan as resuming
+    from ..settings import schema
+
+    experiment = for_training(settings)
+    built = flatten(experiment.record.config)
+    if settings.get("trainer.precision") == "auto":  # a trial that has begun keeps what its machine chose
+        built["trainer.precision"] = "auto"
+    own = re.search(r"'__main__\.([\w.]+)'", str(built))
+    if own:
+        raise InputError(
+            f"{own[1]} is defined in the script or notebook, which a trial's process does not run; "
+            "move it into a file, and name it as in my_file.MyClass"
+        )
+    if folder and holds_run(folder):
+        run = RunFolder(folder)
+        changed = resuming.changes(schema.resolve(flatten(run.config)), built, experiment)
+        if run.summary["status"] == "finished" and not changed:
+            return None
+        if run.summary["status"] == "finished" and not changed.keys() & resuming.LIMITS:
+            raise InputError(f"{folder} was run with another {', '.join(changed)}; use a new --run_dir")
+    return built
+
+
+def check_trial(base: Settings, changes: Settings, folder: Path | None = None) -> Settings | None:
+    try:
+        return check(merge(base, changes), folder)
+    except InputError as error:
+        raise InputError(f"trial {label(changes)}: {error}") from error
+
+
+def checking(listed: list[Settings]) -> Iterator[Settings]:
+    """A check takes about half a second, so a long list shows its progress."""
+    with progress("checking", len(listed), "trials", quiet=True) as bar:
+        bar.unit_scale = False
+        for changes in listed:
+            yield changes
+            bar.update()
+
+
+class Listed:
+    """The plan of a sweep whose trials are known from the start. All of them are checked before the first runs."""
+
+    def __init__(self, base: Settings, listed: list[Settings], run_dir: Path) -> None:
+        self.todo = []
+        for number, changes in enumerate(checking(listed), 1):
+            title = f"{number} of {len(listed)}"
+            folder = run_dir / folder_name(changes)
+            settings = check_trial(base, changes, folder)
+            if settings:
+                trial = Trial(title, changes, settings, folder)
+                self.todo.append((trial, trial.summary))
+            else:
+                tqdm.write(f"trial {title}: {show(short_label(changes))} (finished; skipped)")
+        # A command retries what has failed, but the jobs of one array, however late or often they start, count as one.
+        array = os.environ.get("SLURM_ARRAY_JOB_ID")
+        self.failed_mark = array and f".failed-in-job-{array}"
+        self.claimed = self._claim_each()
+
+    def _claim_each(self) -> Iterator[Trial]:
+        for trial, as_checked in self.todo:
+            if not trial.claim():
+                notice(f"trial {trial.title} is left to the other sweep that is running it")
+            elif self._ended_elsewhere(trial, as_checked):
+                trial.lock.release()
+            else:
+                yield trial
+
+    def _ended_elsewhere(self, trial: Trial, as_checked: dict[str, Any]) -> bool:
+        if self.failed_mark and (trial.folder / self.failed_mark).exists():
+            return True
+        return trial.summary != as_checked and trial.status in ("finished", "failed")
+
+    def take(self) -> Trial | None:
+        return next(self.claimed, None)
+
+    def may_go_on(self, trial: Trial) -> bool:
+        return True
+
+    def ended(self, trial: Trial, outcome: str) -> None:
+        if self.failed_mark and outcome == "failed":
+            with suppress(OSError):
+                (trial.folder / self.failed_mark).touch()
+
+
+@dataclass
+class Sweep:
+    """What the `sweep` command was given. Making one checks what can be checked without torch."""
+
+    base: Settings
+    grid: Grid
+    run_dir: Path
+    draws: int | None = None
+    seed: int = 0
+    parallel: int = 1
+    search: int | None = None
+    folds: int | None = None
+
+    def __post_init__(self) -> None:
+        at_least(1, parallel=self.parallel, search=self.search)
+        at_least(2, folds=self.folds)
+        self.run_dir = Path(os.path.expanduser(self.run_dir)).absolute()
+        if holds_run(self.run_dir):
+            raise InputError(f"{self.run_dir} is a run; a sweep needs a folder of its own")
+        if self.base.get("wandb.group") is None:
+            self.base = self.base | {"wandb.group": self.run_dir.name}
+        if self.folds:
+            if self.grid.keys() & {FOLD, "data.folds"}:
+                raise InputError("--folds sets data.folds and data.fold; leave them out of the grid")
+            self.base = self.base | {"data.folds": self.folds}
+            self.grid = {**self.grid, FOLD: range(self.folds)}
+        if not self.grid:
+            raise InputError("there is nothing to vary; give --grid KEY=A,B, or --folds K")
+        # The trials to check beforehand, and how many can run at once.
+        self.listed = self._probes(self.search) if self.search else trials(self.grid, self.draws, self.seed)
+        self.size = self.search or len(self.listed)
+
+    def _probes(self, count: int) -> list[Settings]:
+        if self.draws:
+            raise InputError("--draws picks trials at random, and --search by the results; give one of them")
+        space = read(self.grid)
+        varied, repeats = varied_and_repeats(space)
+        if not varied:
+            raise InputError("--search needs a setting to choose, such as --grid 'model.optimizer.lr=log(1e-4,1e-1)'")
+        if varied.keys() & {"monitor", "monitor_mode"}:
+            raise InputError("a search ranks all trials by one metric; take monitor and monitor_mode out of the grid")
+        check_count(count * len(repeats))
+        if not find_spec("optuna"):
+            raise InputError('--search needs Optuna; install it with: pip install -e ".[search]"')
+        return probes(space)
+
+    def run(self) -> list[str]:
+        """Check the trials, then run those that have not finished. Returns the labels of the ones that failed."""
+        processes.warm_up()
+        with processes.stoppable(), without_launcher():
+            if self.search:
+                failed = self._search(self.search)
+            else:
+                failed = scheduler.run(Listed(self.base, self.listed, self.run_dir), self.parallel)
+            if self.folds and any(find_runs(self.run_dir)):
+                from .ensemble import write_out_of_fold
+
+                write_out_of_fold(self.run_dir, self.folds)
+        return [label(trial.changes) for trial in failed]
+
+    def _search(self, count: int) -> list[Trial]:
+        from .search import Search
+
+        configs = [check_trial(self.base, changes) for changes in checking(self.listed)]
+        plan = Search(self.base, read(self.grid), self.run_dir, count, self.seed, configs[0] or {})
+        failed = scheduler.run(plan, self.parallel)
+        plan.draw_results()
+        return failed

@@ -1,0 +1,67 @@
+"""Starting from trained weights: saying what was loaded, and refusing when that is too little."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from .errors import InputError
+
+
+def layer_of(name: str) -> str:
+    return name.rpartition(".")[0] or name
+
+
+def listing(names: Iterable[str], most: int = 4) -> str:
+    layers = list(dict.fromkeys(map(layer_of, names)))
+    return ", ".join(layers[:most]) + (f" and {len(layers) - most} more" if len(layers) > most else "")
+
+
+def head_of(network: nn.Module, outputs: int | None = None) -> list[str]:
+    """The names of the parameters of the last layer; with `outputs`, of the last one that has that size."""
+    parameters = dict(network.named_parameters())
+    sized = [name for name, parameter in parameters.items() if outputs is None or outputs in parameter.shape]
+    return [name for name in parameters if sized and layer_of(name) == layer_of(sized[-1])]
+
+
+def account(network: nn.Module, fresh: Collection[str], unused: Collection[str], source: str) -> list[str]:
+    """Lines for the header of a fit. Half of the network, a new head aside, must have come from `source`.
+
+    Args:
+        fresh: The names in `network` that got no value.
+        unused: The names in `source` that found no place.
+    """
+    sizes = {name: 0 if is_lazy(value) else value.numel() for name, value in network.named_parameters()}
+    new = [name for name in sizes if name in fresh]
+    loaded, total = sum(size for name, size in sizes.items() if name not in fresh), sum(sizes.values())
+    head = set(head_of(network)).intersection(new)
+    body = {name: size for name, size in sizes.items() if name not in head}
+    if not loaded or 2 * loaded < sum(body.values()) or 2 * (len(sizes) - len(new)) < len(body):
+        has = f", and it has {listing(sorted(unused), 2)} to spare" if unused else ""
+        raise InputError(
+            f"{source} fits only {len(sizes) - len(new)} of the network's {len(sizes)} parameter tensors: "
+            f"it has nothing of the right shape for {listing(new, 2)}{has}\n"
+            "use the network that it was trained with; if only the names differ, as by a prefix, rename its keys"
+        )
+    notes = [f"loaded {loaded:,} of {total:,} parameters from {source}"]
+    if fresh:
+        notes.append(f"fresh: {listing([*new, *sorted(fresh)])}")
+    if unused:
+        notes.append(f"not used: {listing(sorted(unused))}")
+    return notes
+
+
+def load_matching(network: nn.Module, weights: Mapping[str, Any], source: str) -> list[str]:
+    """Load all that has the same name and shape, and give the `account` of it."""
+    own = network.state_dict(keep_vars=True)
+
+    def fits(name: str) -> bool:
+        shaped = isinstance(own[name], Tensor) and not is_lazy(own[name])
+        return not shaped or own[name].shape == weights[name].shape
+
+    matching = {name: weights[name] for name in own if name in weights and fits(name)}
+    network.load_state_dict(matching, strict=False)
+    loaded = {id(own[name]) for name in matching}  # tied weights have several names, of which a file may hold one
+    fresh = {name for name, value in own.items() if id(value) not in loaded}
+    return account(network, fresh, weights.keys() - own.keys(), source)

@@ -1,1 +1,0 @@
-"""From settings to a Trainer, and from there to fit, resume and evaluate. It serves any LightningModule."""

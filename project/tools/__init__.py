@@ -1,1 +1,0 @@
-"""What is done with runs: predict, export, sweep, compare, check, tune, bench, submit and new."""

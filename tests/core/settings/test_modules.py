@@ -1,0 +1,134 @@
+"""Modules are built as stock LightningCLI builds them."""
+
+import pickle
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.cli import LightningCLI
+from lightning.pytorch.demos.boring_classes import BoringDataModule, BoringModel
+from torch import nn
+
+from project.core.errors import InputError
+from project.core.settings import schema
+from project.tasks.classifier import Classifier
+
+from tests.helpers import flags
+from tests.toy import TOY, Blobs
+
+HERE = __name__
+BORING = "lightning.pytorch.demos.boring_classes"
+
+
+class Injected(LightningModule):
+    def __init__(self, backbone: nn.Module, scale, rate=0.5):
+        super().__init__()
+        self.save_hyperparameters()
+        self.backbone = backbone
+
+    def training_step(self, batch):
+        return self.backbone(batch).square().mean() * self.hparams.scale
+
+
+class Informed(LightningModule):
+    def __init__(self, info, width: int = 1):
+        super().__init__()
+        self.info = info
+
+
+class Renamed(Classifier):
+    def __init__(self, description, **kwargs):
+        super().__init__(description, **kwargs)
+        self.save_hyperparameters()
+
+
+class Passing(Classifier):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+
+
+INJECTED = {
+    "model": f"{HERE}.Injected",
+    "model.backbone": "torch.nn.Linear",
+    "model.backbone.in_features": 32,
+    "model.backbone.out_features": 2,
+    "model.scale": "3",
+    "data": f"{BORING}.BoringDataModule",
+    "optimizer": "SGD",
+    "optimizer.lr": 0.1,
+}
+
+
+def stock(settings):
+    with mock.patch.object(sys, "argv", ["main.py"]):
+        return LightningCLI(args=flags(settings | {"trainer.logger": False}), run=False, seed_everything_default=0)
+
+
+def test_a_module_gets_the_weights_and_hyperparameters_that_lightning_cli_gives_it():
+    theirs, parts = stock(INJECTED).model, schema.instantiate(INJECTED)
+    torch.manual_seed(0)  # nothing of the model has been built yet
+    ours = parts.model(None)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
+    assert ours.hparams == theirs.hparams and ours.hparams.scale == 3
+    assert isinstance(parts.data, BoringDataModule)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_checkpoint_is_plain_data_from_which_the_module_loads():
+    parts = schema.instantiate(INJECTED)
+    module = pickle.loads(pickle.dumps(parts.model(None)))
+    trainer = Trainer(accelerator="cpu", max_steps=2, barebones=True)
+    trainer.fit(module, parts.data)
+    trainer.save_checkpoint("a.ckpt")
+    loaded = Injected.load_from_checkpoint("a.ckpt", weights_only=True)
+    torch.testing.assert_close(loaded.state_dict(), module.state_dict(), rtol=0, atol=0)
+
+
+def test_a_plateau_scheduler_watches_its_metric():
+    settings = INJECTED | {"lr_scheduler": "ReduceLROnPlateau", "lr_scheduler.monitor": "loss"}
+    ours = schema.instantiate(schema.resolve(settings)).model(None).configure_optimizers()
+    theirs = stock(settings).model.configure_optimizers()
+    assert ours["lr_scheduler"]["monitor"] == "loss"
+    assert ours["optimizer"].state_dict() == theirs["optimizer"].state_dict()
+    assert ours["lr_scheduler"]["scheduler"].state_dict() == theirs["lr_scheduler"]["scheduler"].state_dict()
+
+
+def test_model_and_data_may_be_absent_or_come_from_python():
+    parts = schema.instantiate(schema.resolve({}))
+    assert parts.model is None and parts.data is None and parts.trainer.use_distributed_sampler
+    objects = {"model": BoringModel(), "data": BoringDataModule()}
+    parts = schema.instantiate({"optimizer": "Adam"}, objects)
+    assert parts.data is objects["data"] and parts.model(None) is objects["model"]
+    assert isinstance(objects["model"].configure_optimizers(), torch.optim.Adam)
+
+
+def test_info_is_passed_unless_the_config_sets_it():
+    assert schema.instantiate({"model": "Informed"}).model("given").info == "given"
+    assert schema.instantiate({"model": f"{HERE}.Informed", "model.info": "set"}).model("given").info == "set"
+
+
+@pytest.mark.parametrize("task", ["Renamed", "Passing"])
+def test_a_subclass_of_a_task_may_take_info_in_its_own_way(task):
+    info = Blobs().info
+    assert schema.instantiate(TOY | {"model": f"{HERE}.{task}"}).model(info).info is info
+
+
+def test_a_class_may_come_from_the_working_directory():
+    Path("my_own_file.py").write_text("import lightning\nclass Mine(lightning.LightningModule): pass\n")
+    assert type(schema.instantiate({"model": "my_own_file.Mine"}).model(None)).__name__ == "Mine"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"optimizer.lr": -1}, "optimizer: Invalid learning rate"),
+        ({"patience": 0}, "patience must be at least 1"),
+        ({"monitor_mode": "up"}, "monitor_mode cannot be 'up'"),
+    ],
+)
+def test_a_wrong_setting_is_named(change, message):
+    with pytest.raises(InputError, match=message):
+        schema.instantiate(schema.resolve(INJECTED | change)).model(None)
