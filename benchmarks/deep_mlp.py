@@ -1,4 +1,4 @@
-"""A step of "deep_mlp", data included, against a plain loop, and against its matrix products alone."""
+"""A step of "deep_mlp", data included, against a plain loop, and against its matmuls alone."""
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -39,7 +39,7 @@ def plain_loop(
     return step
 
 
-def products() -> Callable[[], object]:
+def matmuls() -> Callable[[], object]:
     """Three for each layer; the first has two, as the inputs need no gradient."""
     weights = [layer.weight.detach() for layer in DeepMLP(100, 100).modules() if isinstance(layer, nn.Linear)]
     pairs = []
@@ -51,6 +51,6 @@ def products() -> Callable[[], object]:
 
 
 def rows() -> Iterator[str]:
-    times = against_fit("deep_mlp", {"plain": plain_loop(), "products": products()}, steps=25, turns=24)
+    times = against_fit("deep_mlp", {"plain": plain_loop(), "matmuls": matmuls()}, steps=25, turns=24)
     yield faster("`deep_mlp` step, against a plain loop", times["plain"], times["ours"], "ms", 1.1)
-    yield within("`deep_mlp` step, against its matrix products", times["products"], times["ours"], "ms", 1.15)
+    yield within("`deep_mlp` step, against its matmuls", times["matmuls"], times["ours"], "ms", 1.15)

@@ -67,7 +67,7 @@ def speed(recipe: str, overlay: bool, rehearsal: bool) -> Iterator[str]:
     result = measure(compose(recipe, changes), *((1, 1) if rehearsal else (10, 5)))
     work = f"`{recipe}` training in {result['precision']}" + ", with the gpu overlay" * overlay
     ours = f"{result['train_per_second']['median']:,.0f} {result['unit']} a second"
-    flops = f"{result['flops_per_second']['median'] / 1e12:.3g} TFLOP/s, {result['product_share']:.0%} of products"
+    flops = f"{result['flops_per_second']['median'] / 1e12:.3g} TFLOP/s, {result['matmul_share']:.0%} of matmuls"
     yield row(work, "", ours, flops, "", True)
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from .weights import load_matching
 
-Table = list[list[Any]]  # rows, the first of which is the header
+Rows = list[list[Any]]  # rows, the first of which is the header
 
 
 class Traits:
@@ -33,7 +33,7 @@ class Traits:
         """Lines for the header of a fit."""
         return []
 
-    def tables(self) -> dict[str, Table]:
+    def tables(self) -> dict[str, Rows]:
         """Of the latest evaluation."""
         return {}
 

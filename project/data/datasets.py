@@ -57,7 +57,7 @@ class Collated:
     def refuse(self, indices: Tensor, wrong: Tensor, fault: str) -> None:
         if wrong.any():
             raise InputError(
-                f"{self.split} sample {indices[wrong.nonzero()[0, 0]]} has {fault}; mend it or leave it out"
+                f"{self.split} sample {indices[wrong.nonzero()[0, 0]]} has {fault}; fix it or leave it out"
             )
 
 
@@ -77,23 +77,23 @@ def are_labels(x: Any, y: Any) -> bool:
     return y.shape[1:] == (x.shape[2:] if has_channels else x.shape[1:])
 
 
-def all_targets(table: Collated, purpose: str) -> Iterator[Any]:
-    with progress(purpose, len(table), "samples", quiet=True) as bar:
-        for indices in torch.arange(len(table)).split(256):
-            yield targets_of(*table.gather(indices, (0, 0, 0)))
+def all_targets(collated: Collated, purpose: str) -> Iterator[Any]:
+    with progress(purpose, len(collated), "samples", quiet=True) as bar:
+        for indices in torch.arange(len(collated)).split(256):
+            yield targets_of(*collated.gather(indices, (0, 0, 0)))
             bar.update(len(indices))
 
 
-def count_labels(table: Collated) -> int:
-    return 1 + max(int(y.max()) for y in all_targets(table, "counting the classes; `classes` would say"))
+def count_labels(collated: Collated) -> int:
+    return 1 + max(int(y.max()) for y in all_targets(collated, "counting the classes; `classes` would say"))
 
 
-def single_targets(table: Collated) -> np.ndarray:
+def single_targets(collated: Collated) -> np.ndarray:
     """Each sample's label or value, for folds to share out evenly. Samples with a mask or the like all count alike."""
     parts = []
-    for y in all_targets(table, "reading the targets, for the folds"):
+    for y in all_targets(collated, "reading the targets, for the folds"):
         if not isinstance(y, Tensor) or y.numel() != len(y):
-            return np.zeros(len(table), np.int64)
+            return np.zeros(len(collated), np.int64)
         parts.append(y.flatten().cpu())
     return torch.cat(parts).numpy()
 
@@ -132,8 +132,12 @@ class Datasets(SampleData):
         given = {name: dataset for name, dataset in self.datasets.items() if dataset is not None}
         splits = {name: Collated(dataset, name, collate=self.collate) for name, dataset in given.items()}
         self.notes += own_generators(train, self.num_workers)
-        for name, table in splits.items():
-            if isinstance(table.dataset, IterableDataset) or not hasattr(table.dataset, "__len__") or not len(table):
+        for name, collated in splits.items():
+            if (
+                isinstance(collated.dataset, IterableDataset)
+                or not hasattr(collated.dataset, "__len__")
+                or not len(collated)
+            ):
                 raise InputError(
                     f"the {name} data set needs indexing and a length above 0, which exact resume rests on"
                 )
@@ -141,20 +145,20 @@ class Datasets(SampleData):
         if self.folds:
             splits |= self.fold_of(whole)
         # A data set may be large and slow, so its fingerprint covers its length and 16 samples.
-        probes = [table.gather(torch.arange(16) * len(table) // 16, (0, 0, 0)) for table in splits.values()]
-        sizes = {name: len(table) for name, table in splits.items()}
+        probes = [collated.gather(torch.arange(16) * len(collated) // 16, (0, 0, 0)) for collated in splits.values()]
+        sizes = {name: len(collated) for name, collated in splits.items()}
         fingerprint = digest(sizes, apply_to_collection(probes, Tensor, lambda t: t.cpu().double().numpy()))
         if self.inherited and self.inherited.fingerprint == fingerprint:  # nothing needs to be counted again
-            for table in splits.values():
-                table.classes = len(self.inherited.classes or []) or None
+            for collated in splits.values():
+                collated.classes = len(self.inherited.classes or []) or None
             return self.inherited, splits
         x, y = probes[0]
         target, known = targets_of(x, y), self.classes
         if known is None and are_labels(x, target):
             known = getattr(train, "classes", None) or count_labels(whole)
         classes = [str(name) for name in (range(known) if isinstance(known, int) else known or [])] or None
-        for table in splits.values():
-            table.classes = len(classes) if classes else None
+        for collated in splits.values():
+            collated.classes = len(classes) if classes else None
         if isinstance(x, dict):
             x = next((part for part in x.values() if isinstance(part, Tensor)), None)
         shape = list(x.shape[1:]) if isinstance(x, Tensor) else []

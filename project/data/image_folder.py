@@ -12,7 +12,7 @@ from project.core.data.archives import unpack
 from project.core.data.image_files import SUFFIXES, Ranges, decode, measure_ranges, usual_side
 from project.core.data.labels import keep_trained
 from project.core.data.limits import at_most
-from project.core.data.names import passed_over
+from project.core.data.names import skipped_note
 from project.core.data.storage import cached, content_key, digest, existing, files_under, reading
 from project.core.errors import InputError, at_least, suggestion
 from project.core.runs.terminal import progress
@@ -62,7 +62,7 @@ class ImageFolder(ImageData):
         images = [file for file in files if file.suffix.lower() in SUFFIXES]
         found = by_split(root, images, self.inherited.classes if self.inherited else None)
         used = {file for groups in found.values() for group in groups.values() for file in group}
-        self.notes += passed_over([*skipped, *(file.relative_to(root) for file in files if file not in used)])
+        self.notes += skipped_note([*skipped, *(file.relative_to(root) for file in files if file not in used)])
         return found
 
     def pixel_ranges(self, files: list[Path], content: str) -> Ranges:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from project.core.batch import DataInfo
-from project.core.data.names import listed, passed_over
+from project.core.data.names import listed, skipped_note
 from project.core.data.storage import cached, digest, files_under
 from project.core.errors import InputError, at_least
 from project.core.runs.terminal import progress
@@ -32,7 +32,7 @@ def text_files(path: Path, notes: list[str]) -> list[Path]:
     texts = [file for file in files if file.suffix.lower() == ".txt"]
     if not texts:
         raise InputError(f"{path} has no .txt files; give a folder of them, or the file of a table")
-    notes += passed_over([file.relative_to(path) for file in files if file.suffix.lower() != ".txt"])
+    notes += skipped_note([file.relative_to(path) for file in files if file.suffix.lower() != ".txt"])
     return texts
 
 

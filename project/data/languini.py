@@ -145,7 +145,7 @@ class Languini(TokenData):
         self.path, self.val_batches, self.test_split = path, val_batches, test_split
         self.vocabulary = vocabulary
 
-    def spelling(self, path: Path) -> dict[str, Any]:
+    def token_bytes(self, path: Path) -> dict[str, Any]:
         """The tokens' bytes, as the run stores them. Once it has, it no longer needs the file."""
         stored = self.inherited.preprocessing.get("token_bytes", []) if self.inherited else []
         if len(stored) == VOCABULARY:
@@ -169,7 +169,7 @@ class Languini(TokenData):
         fingerprint = content_key(self.home, [list_file(path, "train"), list_file(path, "test"), *books])
         sizes = {name: int(lists[split][1].sum()) for name, split in splits.items()}
         info = DataInfo(VOCABULARY, VOCABULARY, [self.seq_len], fingerprint, sizes, tokens=True)
-        info.preprocessing = self.spelling(path)
+        info.preprocessing = self.token_bytes(path)
         return info, splits
 
     def source(self, split: str, rows: int, device: torch.device) -> LanguiniTape:

@@ -9,7 +9,7 @@ import numpy as np
 from project.core.batch import DataInfo
 from project.core.data.array_files import PLAIN, array_names, looks_channels_last, numbers, pair_up, read_arrays
 from project.core.data.labels import number_labels
-from project.core.data.names import listed, passed_over
+from project.core.data.names import listed, skipped_note
 from project.core.data.storage import digest, existing
 from project.core.errors import InputError, at_least
 from project.data.samples import Arrays, SampleData, describe
@@ -88,7 +88,7 @@ class Npz(SampleData):
     def assemble(self, path: Path, names: list[str], pairs: dict[str, tuple[str, str]]) -> tuple[DataInfo, Any]:
         splits, classes = self.read(path, pairs), None
         used = {name for pair in pairs.values() for name in pair}
-        self.notes = passed_over([name for name in names if name not in used])
+        self.notes = skipped_note([name for name in names if name not in used])
         moved = self.moves_channels(splits["train"].x.shape)
         if moved:
             self.notes.append(f"the last axis of {splits['train'].x.shape} is taken as channels (data.channels_last)")

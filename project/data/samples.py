@@ -19,7 +19,7 @@ from project.core.data.storage import digest
 from project.core.errors import InputError, at_least
 
 
-class Table(Protocol):
+class Indexable(Protocol):
     def __len__(self) -> int: ...
 
     def gather(self, indices: Tensor, key: tuple[int, int, int]) -> tuple[Any, Any]:
@@ -69,9 +69,9 @@ class Arrays(MapsByName):
 
 @dataclass
 class Samples:
-    """The global batches of a table: in order without a seed, else in an order that (seed, epoch) fixes."""
+    """The global batches of a split: in order without a seed, else in an order that (seed, epoch) fixes."""
 
-    table: Table
+    dataset: Indexable
     rows: int
     seed: int | None = None
     replacement: bool = False
@@ -80,11 +80,11 @@ class Samples:
     _orders: dict[int, Tensor] = field(default_factory=dict)  # of the current epoch alone
 
     def __len__(self) -> int:
-        whole, rest = divmod(len(self.table), self.rows)
+        whole, rest = divmod(len(self.dataset), self.rows)
         return whole + (rest > 0 and not self.drop_last)
 
     def size(self, step: int) -> int:
-        return self.rows if self.replacement else min(self.rows, len(self.table) - step % len(self) * self.rows)
+        return self.rows if self.replacement else min(self.rows, len(self.dataset) - step % len(self) * self.rows)
 
     def take(self, step: int, rows: slice) -> tuple[Any, Any]:
         epoch, index = divmod(step, len(self))
@@ -92,15 +92,15 @@ class Samples:
             self._orders = {epoch: torch.as_tensor(self._order(epoch), device=self.device)}
         first = index * self.rows
         indices = self._orders[epoch][first + rows.start : first + rows.stop]
-        return self.table.gather(indices, (self.seed or 0, step, rows.start))
+        return self.dataset.gather(indices, (self.seed or 0, step, rows.start))
 
     def _order(self, epoch: int) -> np.ndarray:
         if self.seed is None:
-            return np.arange(len(self.table))
+            return np.arange(len(self.dataset))
         rng = np.random.default_rng([self.seed, epoch])
         if self.replacement:
-            return rng.integers(len(self.table), size=len(self) * self.rows)
-        return rng.permutation(len(self.table))
+            return rng.integers(len(self.dataset), size=len(self) * self.rows)
+        return rng.permutation(len(self.dataset))
 
 
 class SampleData(DataModule):
@@ -158,25 +158,27 @@ class SampleData(DataModule):
             raise InputError(
                 f"{type(self).__name__} has no folds, as its `load` does not call `divide`; omit data.folds"
             )
-        for table in splits.values():
-            if hasattr(table, "double"):
-                table.double = self.double
+        for dataset in splits.values():
+            if hasattr(dataset, "double"):
+                dataset.double = self.double
         if info.classes:
             self.notes.insert(0, f"{len(info.classes):,} classes: {listed(info.classes)}")
         return info, splits
 
     def source(self, split: str, rows: int, device: torch.device) -> Samples:
-        table = self.splits[split]
-        moved = device if isinstance(table, Arrays) and device.type != "cpu" else None
-        table = table.to(moved) if moved else table
+        dataset = self.splits[split]
+        moved = device if isinstance(dataset, Arrays) and device.type != "cpu" else None
+        dataset = dataset.to(moved) if moved else dataset
         if split != "train":
-            return Samples(table, rows, device=moved)
+            return Samples(dataset, rows, device=moved)
         if self.replacement:  # otherwise a batch is no larger than the data
             size = rows * 8 + min(rows, self.batch_size) * 4 * math.prod(self.info.shape)  # indices, and float32 inputs
             fits_memory(size, f"a batch of {rows:,} rows", "lower data.batch_size")
-        samples = Samples(table, rows, self.seed, self.replacement, self.drop_last, moved)
+        samples = Samples(dataset, rows, self.seed, self.replacement, self.drop_last, moved)
         if not len(samples):
-            raise InputError(f"{len(table)} training samples are too few for a batch of {rows}; lower data.batch_size")
+            raise InputError(
+                f"{len(dataset)} training samples are too few for a batch of {rows}; lower data.batch_size"
+            )
         return samples
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from project.core.batch import DataInfo
 from project.core.data.downloads import download
 from project.core.data.limits import fits_disk
-from project.core.data.names import listed, passed_over, split_of
+from project.core.data.names import listed, skipped_note, split_of
 from project.core.data.storage import cached, content_key, digest, existing, files_under
 from project.core.errors import InputError
 from project.core.runs.terminal import progress
@@ -89,7 +89,7 @@ class Text(TokenData):
             self.notes.append(f"{len(files):,} files, joined: {listed([file.relative_to(path) for file in files], 6)}")
         if {"train"} < {split_of(file.relative_to(path).parts[0]) for file in files if file != path} - {None}:
             self.notes.append("their names do not make the splits: data.split cuts the joined text")
-        self.notes += passed_over(skipped)
+        self.notes += skipped_note(skipped)
         return files
 
     def read(self, file: Path) -> Iterator[bytes]:

@@ -19,7 +19,7 @@ where it was. It needs Python 3.11 or newer, on Linux or macOS.
 
 ```bash
 make run     # creates .venv, installs, and trains `{first}` for a few steps
-make test    # runs the tests; `make lint` checks style and types, and `make format` mends the style
+make test    # runs the tests; `make lint` checks style and types, and `make format` fixes the style
 ```
 
 Then train a whole run. Press Ctrl-C when you like, and `resume` goes on.{samples}
@@ -119,8 +119,7 @@ def readme(name: str, selection: Selection, manual: Manual) -> str:
 
 def edited(name: str, selection: Selection, manual: Manual) -> dict[str, str]:
     kept = extras(selection)
-    commands = [path for path in selection.files.keys() - selection.kept if path.startswith(f"{OLD}/commands/")]
-    entries = "|".join(f'"{selection.files[path].stem}": "' for path in commands)
+    entries = '"new": "'
     return {
         "README.md": readme(name, selection, manual),
         "pyproject.toml": pyproject(selection, kept),

@@ -18,7 +18,7 @@ from project.hub import open_tokenizer
 PATIENCE = 64  # tokens in a row that spell nothing, such as end marks, after which a text is over
 
 
-class Spelling:
+class Detokenizer:
     def __init__(self, info: DataInfo) -> None:
         self.stored = info.preprocessing
         subwords = [bytes.fromhex(piece) for piece in self.stored.get("token_bytes", [])]

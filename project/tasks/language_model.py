@@ -15,7 +15,7 @@ from project.core.batch import IGNORE, Batch, DataInfo
 from project.core.errors import InputError, at_least
 from project.core.task.training import Companion
 from project.tasks.base import Task
-from project.tasks.detokenizer import BytesPerToken, Spelling
+from project.tasks.detokenizer import BytesPerToken, Detokenizer
 from project.tasks.recurrent import Carry, Carrying, Recurrent
 from project.tasks.sampling import sample
 
@@ -31,7 +31,7 @@ class LanguageModel(Task):
         at_least(0, sample_length=sample_length)
         super().__init__(info, **kwargs)
         self.sample_length = sample_length
-        self.spelling = Spelling(info)
+        self.detokenizer = Detokenizer(info)
         self.carries_state = isinstance(self.network, Recurrent)
         self.carry = Carry()
         self._eval_carries: dict[nn.Module, Carry] = defaultdict(Carry)
@@ -54,8 +54,8 @@ class LanguageModel(Task):
         return (batch.y != IGNORE).sum()
 
     def metrics(self) -> dict[str, Metric]:
-        subwords = self.spelling.bytes and not self.info.byte_level
-        return {"bytes_per_token": BytesPerToken(self.spelling.bytes)} if subwords else {}
+        subwords = self.detokenizer.bytes and not self.info.byte_level
+        return {"bytes_per_token": BytesPerToken(self.detokenizer.bytes)} if subwords else {}
 
     def results(self, values: dict[str, Tensor]) -> dict[str, Any]:
         results: dict[str, Any] = values | {"perplexity": values["loss"].exp()}
@@ -83,16 +83,18 @@ class LanguageModel(Task):
         """Continue `prompt` by `length` bytes, in whole characters. Without a prompt, start as after a line break."""
         at_least(0, length=length, temperature=temperature, seed=seed)
         at_least(1, top_k=top_k)
-        if not self.spelling.bytes:
+        if not self.detokenizer.bytes:
             raise InputError("this run cannot generate text: its data does not say which bytes its tokens stand for")
         generator = torch.Generator()
         generator.manual_seed(generator.seed() if seed is None else seed % 2**64)
-        drawn = sample(self.evaluated, self.spelling.tokens(prompt), self.info.shape[0], temperature, top_k, generator)
-        return self.spelling.text(drawn, length)
+        drawn = sample(
+            self.evaluated, self.detokenizer.tokens(prompt), self.info.shape[0], temperature, top_k, generator
+        )
+        return self.detokenizer.text(drawn, length)
 
 
 class Sampling(Companion):
     def on_validation_epoch_end(self, trainer: Any, task: Any) -> None:
         sound = trainer.callback_metrics.get("val/loss", torch.zeros(())).isfinite()
-        if task.spelling.bytes and task.sample_length and sound and trainer.is_global_zero:
+        if task.detokenizer.bytes and task.sample_length and sound and trainer.is_global_zero:
             task.tables["val/sample"] = [["text"], ["".join(task.generate(length=task.sample_length, seed=0))]]

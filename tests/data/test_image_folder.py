@@ -144,7 +144,7 @@ def test_a_layout_that_makes_no_sense_is_named(folders, message, refused):
     assert message in refused("fit", "--config", "image_folder", "--data.path", "set")
 
 
-def test_the_header_gives_the_classes_and_what_was_passed_over(files, capsys):
+def test_the_header_gives_the_classes_and_what_was_skipped_note(files, capsys):
     folder = write_images(Path("set"))
     (folder / "red/again").symlink_to("..")
     (folder / "red/gone.png").symlink_to("nothing.png")

@@ -82,7 +82,7 @@ def test_the_vocabulary_gives_the_metric_by_bytes_and_generate(files, cli):
     expected = math.exp(metrics["test/loss"] * len(targets) / size)
     assert metrics["test/normalised_perplexity"] == pytest.approx(expected, rel=1e-5)
     assert "é" in cli("generate", run.path, "--prompt", "abc", "--length", 80, "--seed", 0)
-    tokens = run.load().spelling.tokens("abc a ü")
+    tokens = run.load().detokenizer.tokens("abc a ü")
     assert [PIECES[token] for token in tokens] == ["a", "bc", "▁a", "▁", "<0xC3>", "<0xBC>"]
 
 

@@ -58,12 +58,12 @@ def main(words: list[str]) -> None:
 
     unit, machine = results[0]["unit"], [result.pop("hardware") for result in results][0]
     header = [*variants[0], "step, ms", f"train, {unit}/s", f"inference, {unit}/s", "data", "peak memory"]
-    header += ["GFLOP/s", "of products"]
+    header += ["GFLOP/s", "of matmuls"]
     rows = [
         [*map(str, result["settings"].values()), cell(result["step_seconds"], 1000)]
         + [cell(result["train_per_second"]), cell(result["inference_per_second"])]
         + [f"{result['data_share']:.1%}", f"{result['peak_memory_bytes'] / 2**20:,.0f} MiB"]
-        + [f"{result['flops_per_second']['median'] / 1e9:,.1f}", f"{result['product_share']:.0%}"]
+        + [f"{result['flops_per_second']['median'] / 1e9:,.1f}", f"{result['matmul_share']:.0%}"]
         for result in results
     ]
     print(

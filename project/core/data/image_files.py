@@ -14,7 +14,7 @@ from ..runs.terminal import progress
 from .storage import files_under, reading
 
 MAX_PIXELS = 64_000_000
-# HEIC is listed so that a phone's photos give an error, rather than being passed over in silence.
+# HEIC is listed so that a phone's photos give an error, rather than being skipped in silence.
 SUFFIXES = {f".{name}" for name in "jpg jpeg jfif png bmp gif tif tiff webp ppm pgm avif heic".split()}  # noqa: SIM905
 DEEP_SUFFIXES = {".tif", ".tiff", ".png", ".pgm", ".ppm"}  # the formats that may hold more than 8 bits a pixel
 WHITES = (1, 256, 4096, 65536)  # of floats, and of 8, 12 and 16 bits

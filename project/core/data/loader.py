@@ -66,7 +66,7 @@ def as_is(batch: Any) -> Any:
 class Loader:
     """Yields the rest of an epoch, from the (epoch, micro-batches done) that `place` gives when iteration begins."""
 
-    keeps_place = True  # so the engine leaves it as it is
+    resumes_itself = True  # so the engine leaves it as it is
 
     def __init__(
         self,

@@ -22,6 +22,6 @@ def listed(names: Sequence[object], most: int = 12) -> str:
     return ", ".join(str(name) if len(str(name)) <= 60 else f"...{str(name)[-57:]}" for name in shown)
 
 
-def passed_over(names: Sequence[object]) -> list[str]:
+def skipped_note(names: Sequence[object]) -> list[str]:
     """The note on what was found and not used, if there is any."""
-    return [f"passed over ({len(names):,}): {listed(names, 6)}"] if names else []
+    return [f"skipped ({len(names):,}): {listed(names, 6)}"] if names else []

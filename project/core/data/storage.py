@@ -36,7 +36,7 @@ def visible(folder: Path) -> list[Path]:
 
 
 def say_skipped(link: str) -> None:
-    notice(f"passed over {link}")
+    notice(f"skipped {link}")
 
 
 def files_under(path: Path, skipped: Callable[[str], object] = say_skipped) -> list[Path]:

@@ -10,7 +10,7 @@ from lightning import LightningModule, Trainer
 from ..errors import NotFinite
 from ..runs.files import atomic
 from .callbacks.record import Record
-from .callbacks.steps import Steps, agree
+from .callbacks.steps import Steps, all_reduce_max
 
 SECONDS = 120  # between two checkpoints, unless `checkpoint_every` is set
 
@@ -27,12 +27,12 @@ class Checkpoints:
     def due(self, trainer: Trainer) -> bool:
         if self.every:
             return self.steps.passed(self.every)
-        return bool(agree(trainer, int(time.monotonic() - self.saved_at > SECONDS)))
+        return bool(all_reduce_max(trainer, int(time.monotonic() - self.saved_at > SECONDS)))
 
     def save(self, trainer: Trainer, module: LightningModule) -> None:
         """Every rank must call this."""
         finite = all(parameter.isfinite().all() for parameter in module.parameters() if parameter.requires_grad)
-        if agree(trainer, int(not finite)):
+        if all_reduce_max(trainer, int(not finite)):
             raise NotFinite(f"the weights after step {trainer.global_step} are not finite", trainer.global_step)
         trainer.save_checkpoint(self.last, weights_only=False)
         self.saved_at = time.monotonic()

@@ -16,11 +16,11 @@ from ..runs.terminal import silence_output
 from .callbacks.gradients import GradientNorm
 from .callbacks.losses import Losses
 from .callbacks.record import Record
-from .callbacks.steps import StepCallback, Steps, agree
+from .callbacks.steps import StepCallback, Steps, all_reduce_max
 from .checkpoints import Checkpoints
 from .display import Display
 from .internals import Pauses, Trainer
-from .resume.state import Memory, Place, split_anew
+from .resume.state import Position, ResumeState, split_anew
 from .signals import Signals
 
 LONG = 2.0  # seconds from which a validation has a checkpoint before it, and a signal does not wait for its end
@@ -35,7 +35,7 @@ class Cycle(Pauses):
         self.checkpoints = Checkpoints(self.steps, record, config["checkpoint_every"], saves)
         self.display = Display(self.steps, record, progress)
         self.validate_every: int | None = config["validate_every"]
-        self.memory: Memory | None = None
+        self.memory: ResumeState | None = None
         self.loaded: dict[str, Any] | None = None  # the checkpoint to go on from
         self.stays_stopped = True  # if that checkpoint's run had been told to stop
         self.saving = False
@@ -98,7 +98,7 @@ class Cycle(Pauses):
         trainer.callback_metrics.update(zip(figures, torch.tensor(list(figures.values())), strict=True))
 
     def validate(self, trainer: Trainer, run: Callable[[], Any]) -> None:
-        may_be_long = agree(trainer, self.validation_seconds > LONG) and self.checkpoints.enabled
+        may_be_long = all_reduce_max(trainer, self.validation_seconds > LONG) and self.checkpoints.enabled
         if may_be_long:
             with as_in_training(trainer):
                 self.save(trainer, self.place(trainer, before_validation=True))
@@ -118,13 +118,13 @@ class Cycle(Pauses):
     def on_validation_start(self, trainer: Any, module: LightningModule) -> None:
         if self.may_stop_for and trainer.world_size > 1:  # the ranks can agree only while all of them have batches
             batches = sum(trainer.num_val_batches)
-            self.may_stop_for = -agree(trainer, 0 if batches == math.inf else -batches)
+            self.may_stop_for = -all_reduce_max(trainer, 0 if batches == math.inf else -batches)
 
     def on_validation_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
         if self.may_stop_for and self.validated_batches < self.may_stop_for:
             self.validated_batches += 1
             late = time.monotonic() - self.validation_began > LONG
-            signum = agree(trainer, self.signals.received if late else 0)
+            signum = all_reduce_max(trainer, self.signals.received if late else 0)
             if signum:
                 raise Interrupted(signum)
 
@@ -173,10 +173,10 @@ class Cycle(Pauses):
 
     # Checkpoints
 
-    def place(self, trainer: Trainer, epoch_ended: bool = False, before_validation: bool = False) -> Place:
+    def place(self, trainer: Trainer, epoch_ended: bool = False, before_validation: bool = False) -> Position:
         loop = trainer.fit_loop
         progress = loop.epoch_loop.batch_progress
-        return Place(
+        return Position(
             epoch=trainer.current_epoch if epoch_ended else loop.epoch_progress.current.started - 1,  # type: ignore[attr-defined]
             batches=0 if epoch_ended else progress.current.ready,
             in_all=progress.total.ready,
@@ -190,7 +190,7 @@ class Cycle(Pauses):
             rows=self.record.rows,
         )
 
-    def save(self, trainer: Trainer, place: Place, best: bool = False) -> None:
+    def save(self, trainer: Trainer, place: Position, best: bool = False) -> None:
         assert self.memory
         self.losses.read()  # a loss that is not finite is the earlier news
         self.steps.measure_epoch(trainer)
@@ -223,11 +223,11 @@ class Cycle(Pauses):
             trainer.move_to(self.record.path)
 
     def on_fit_start(self, trainer: Any, module: LightningModule) -> None:
-        self.memory = Memory(trainer)
+        self.memory = ResumeState(trainer)
 
     def before_data(self, trainer: Trainer) -> None:
         if self.loaded and self.memory:
-            self.start = Place.of(self.loaded, self.steps.accumulation)
+            self.start = Position.of(self.loaded, self.steps.accumulation)
             if self.start.accumulation != self.steps.accumulation:
                 split_anew(self.start, self.steps.accumulation)
             self.memory.go_to(trainer, self.start, self.loaded)
@@ -272,7 +272,7 @@ class Cycle(Pauses):
         """A callback may change the weights as training ends, as `StochasticWeightAveraging` does."""
         if self.checkpoints.enabled:
             changed = trainer.is_global_zero and self.checkpoints.differs_from(trainer.lightning_module)
-            if agree(trainer, changed):
+            if all_reduce_max(trainer, changed):
                 self.write(trainer)
 
     def on_fit_end(self, trainer: Any, module: LightningModule) -> None:

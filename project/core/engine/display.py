@@ -115,7 +115,7 @@ class Display:
     def _next_command(self, trainer: Any, module: LightningModule) -> str:
         if self.given_in_python:
             return "compare"  # the others would lack those objects
-        if getattr(getattr(module, "spelling", None), "bytes", None):
+        if getattr(getattr(module, "detokenizer", None), "bytes", None):
             return "generate"
         data = described(trainer.datamodule)
         has_data = "test" in data.info.sizes if data else is_overridden("test_dataloader", trainer.datamodule or module)

@@ -41,7 +41,7 @@ def plain_errors() -> Iterator[None]:
         if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
             raise
         advice = "lower the batch size and raise trainer.accumulate_grad_batches, or use a smaller network"
-        raise InputError(f"the memory does not suffice; {advice}") from error
+        raise InputError(f"out of memory; {advice}") from error
 
 
 @dataclass

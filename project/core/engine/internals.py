@@ -30,10 +30,10 @@ from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 
 from ..batch import reseed
 from ..errors import InputError, Interrupted, RunError
-from .callbacks.steps import Plumbing, agree
+from .callbacks.steps import Plumbing, all_reduce_max
 from .checkpoint_io import fitting_weights
 from .quiet import quieten
-from .resume.loaders import Feed, steady
+from .resume.loaders import ResumableLoader, steady
 from .signals import handle_signals, restore_signals
 
 
@@ -140,7 +140,7 @@ class FitLoop(_FitLoop):
     trainer: Trainer
     epoch_loop: "EpochLoop"
     pauses: Pauses | None = None
-    feeds: tuple[Feed, ...] = ()
+    resumable_loaders: tuple[ResumableLoader, ...] = ()
     resuming = False  # from a checkpoint, until the first epoch is under way
 
     def run(self) -> None:
@@ -167,19 +167,19 @@ class FitLoop(_FitLoop):
             super().setup_data()
 
     def _load_combined_loader_states(self) -> None:
-        """Lightning's fetcher gets the feeds, while `trainer.train_dataloader` stays the user's own."""
+        """Lightning's fetcher gets the resumable loaders, while `trainer.train_dataloader` stays the user's own."""
         fetched = self._combined_loader
         assert fetched is not None
         self.stop_workers()
-        loaders = [loader.loader if isinstance(loader, Feed) else loader for loader in fetched.flattened]
+        loaders = [loader.loader if isinstance(loader, ResumableLoader) else loader for loader in fetched.flattened]
         self._combined_loader = copy.copy(fetched)
         self._combined_loader.flattened = loaders
         key = self.trainer.seed, self.trainer.global_rank
         fetched.flattened = [
-            loader if hasattr(loader, "keeps_place") else Feed(loader, (*key, number))
+            loader if hasattr(loader, "resumes_itself") else ResumableLoader(loader, (*key, number))
             for number, loader in enumerate(loaders)
         ]
-        self.feeds = tuple(feed for feed in fetched.flattened if isinstance(feed, Feed))
+        self.resumable_loaders = tuple(loader for loader in fetched.flattened if isinstance(loader, ResumableLoader))
 
     def on_run_start(self) -> None:
         self.trainer.reseed("start")
@@ -214,8 +214,8 @@ class FitLoop(_FitLoop):
         super().teardown()
 
     def stop_workers(self) -> None:
-        for feed in self.feeds:
-            feed.stop_workers()
+        for loader in self.resumable_loaders:
+            loader.stop_workers()
 
     # What a checkpoint needs beyond Lightning's own
 
@@ -335,8 +335,8 @@ class EpochLoop(_TrainingEpochLoop):
 
     def on_run_start(self, data_fetcher: Any) -> None:
         """Lightning fetches for the first epoch before its hooks have run, and on a resume from the first batch."""
-        for feed in self.trainer.fit_loop.feeds:
-            feed.begin(self.trainer.current_epoch)
+        for loader in self.trainer.fit_loop.resumable_loaders:
+            loader.begin(self.trainer.current_epoch)
         iter(data_fetcher)
         data_fetcher.fetched += self.fetched_before if self.continues else 0
         data_fetcher._start_profiler, data_fetcher._stop_profiler = self._on_before_fetch, self._on_after_fetch
@@ -371,7 +371,7 @@ class EpochLoop(_TrainingEpochLoop):
         if not self.pauses:
             return by_lightning
         if self.trainer._val_check_time_interval is not None:  # each rank has read its own clock
-            by_lightning = bool(agree(self.trainer, by_lightning))
+            by_lightning = bool(all_reduce_max(self.trainer, by_lightning))
         owed, self.owes_validation = self.owes_validation, False
         return owed or self.pauses.wants_validation(self.trainer, by_lightning)
 

@@ -10,7 +10,7 @@ from typing import Any
 from lightning import Trainer
 
 from ..errors import Interrupted, signals_to_handle
-from .callbacks.steps import agree
+from .callbacks.steps import all_reduce_max
 
 
 def exit_with_parent(parent: int) -> None:
@@ -49,7 +49,7 @@ class Signals:
 
     def pending(self, trainer: Trainer) -> int:
         """The signal that any rank has received, or 0. Every rank must call this."""
-        return agree(trainer, self.received)
+        return all_reduce_max(trainer, self.received)
 
     def stop_listening(self) -> None:
         restore_signals(self.earlier)

@@ -74,22 +74,22 @@ def inference_speeds(experiment: Experiment, batch: Any, repeats: int) -> list[f
     return speeds[3:]
 
 
-def product_rate(trainer: Trainer) -> float:
-    """The most operations a second that the device reaches on square matrix products, in the run's precision."""
+def matmul_rate(trainer: Trainer) -> float:
+    """The most operations a second that the device reaches on square matmuls, in the run's precision."""
     device, rates = trainer.strategy.root_device, []
     for size in (256, 512, 1024, 2048, 4096, 8192):
         with trainer.precision_plugin.forward_context():
             matrix = torch.randn(size, size, device=device)
-            matrix = matrix.to((matrix[:1] @ matrix).dtype)  # or autocast would convert it for each product
-        product, seconds = torch.empty_like(matrix), []
+            matrix = matrix.to((matrix[:1] @ matrix).dtype)  # or autocast would convert it for each matmul
+        matmul, seconds = torch.empty_like(matrix), []
         for _ in range(5):
             hardware.synchronize(device)
             began = perf_counter()
-            torch.mm(matrix, matrix, out=product)
+            torch.mm(matrix, matrix, out=matmul)
             hardware.synchronize(device)
             seconds.append(perf_counter() - began)
         rates.append(2 * size**3 / min(seconds))
-        if min(seconds) > 0.004:  # long enough that starting a product costs nothing beside it
+        if min(seconds) > 0.004:  # long enough that starting a matmul costs nothing beside it
             break
     return max(rates)
 
@@ -116,9 +116,9 @@ def measure(settings: Settings, steps: int, repeats: int, trace: Path | None = N
         speeds = inference_speeds(experiment, laps.batch, repeats)
     except (NotImplementedError, TypeError, RuntimeError, AttributeError):
         speeds = []  # the module has no `forward`, or one that takes something other than a batch's first part
-    memory = peak_memory(experiment.trainer.strategy.root_device)  # before the large products
+    memory = peak_memory(experiment.trainer.strategy.root_device)  # before the large matmuls
     flops = (experiment.cycle.throughput.flops.per_sample or 0) * samples / seconds
-    rate = product_rate(experiment.trainer)
+    rate = matmul_rate(experiment.trainer)
     return {
         "unit": traits(experiment.task).unit,
         "device": experiment.trainer.strategy.root_device.type,
@@ -128,8 +128,8 @@ def measure(settings: Settings, steps: int, repeats: int, trace: Path | None = N
         "train_per_second_without_data": spread((done / (seconds - waited)).tolist()),
         "inference_per_second": spread(speeds) if speeds else None,
         "flops_per_second": spread(flops.tolist()),
-        "product_flops_per_second": rate,
-        "product_share": statistics.median(flops.tolist()) / rate,
+        "matmul_flops_per_second": rate,
+        "matmul_share": statistics.median(flops.tolist()) / rate,
         "data_share": float(waited.sum() / seconds.sum()),
         "peak_memory_bytes": memory,
         "hardware": hardware.describe(),

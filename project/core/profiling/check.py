@@ -85,7 +85,7 @@ class Trace(Plumbing):
 
     def on_train_end(self, trainer: Any, module: LightningModule) -> None:
         self.idle = list(self.never_updated(trainer, module))
-        loaders = [feed.loader for feed in trainer.fit_loop.feeds]
+        loaders = [loader.loader for loader in trainer.fit_loop.resumable_loaders]
         datasets = [getattr(loader, "dataset", loader) for loader in loaders]
         if not loaders:
             datasets += getattr(trainer.datamodule, "datasets", {}).values()

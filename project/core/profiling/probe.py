@@ -85,12 +85,12 @@ def steps(settings: Settings, factors: list[float] | None = None) -> Generator[S
                     peak = max(peak, psutil.Process(child.process.pid).memory_info().rss)
                 memory = psutil.virtual_memory()
                 if memory.available < RESERVE * memory.total and peak > memory.available:
-                    raise RunError("the memory does not suffice")
+                    raise RunError("out of memory")
                 if line.poll(0.01):
                     step = line.recv()
                     yield Step(step.seconds, step.loss, step.memory or peak)
             if child.process.exitcode < 0:
-                raise RunError("it was killed, as happens when the memory does not suffice")
+                raise RunError("it was killed, as happens when the machine is out of memory")
             said = last_lines(folder, 6)
             errors = [text.removeprefix("error: ") for text in said if text.startswith("error: ")]
             raise RunError((errors or said or ["it ended early"])[-1])

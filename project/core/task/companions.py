@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 
 from ..batch import Batch
 from ..errors import InputError, blamed_on
-from ..protocols import Table, Traits
+from ..protocols import Rows, Traits
 from ..weights import head_of
 from .inheriting import inherit
 from .optimizers import grouped_optimizer
@@ -44,7 +44,7 @@ class TaskTraits(Traits):
         frozen = sum(parameter.numel() for parameter in self.network.parameters() if not parameter.requires_grad)
         return [*getattr(self.network, "notes", []), *([f"{frozen:,} of the parameters are frozen"] if frozen else [])]
 
-    def tables(self) -> dict[str, Table]:
+    def tables(self) -> dict[str, Rows]:
         return self.module.tables
 
     def size(self, batch: Batch) -> tuple[int, int | Tensor]:

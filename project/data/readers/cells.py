@@ -81,7 +81,7 @@ def present(texts: list[str]) -> np.ndarray:
     return np.array([bool(text) and text.lower() not in NO_VALUE for text in texts])
 
 
-def as_numbers(column: pd.Series, advice: str = "mend the cell, or empty it") -> np.ndarray:
+def as_numbers(column: pd.Series, advice: str = "fix the cell, or empty it") -> np.ndarray:
     """Float64, with NaN for what is missing."""
     if column.dtype.kind in "biuf":
         values = column.to_numpy(np.float64, na_value=np.nan)
@@ -90,14 +90,14 @@ def as_numbers(column: pd.Series, advice: str = "mend the cell, or empty it") ->
         numbers = np.array([number(text, column.attrs.get("decimal")) for text in texts])
         refuse(column, (np.isnan(numbers) & present(texts))[codes], f"which is not a plain number\n{advice}")
         values = numbers[codes]
-    refuse(column, np.isinf(values), "which is not finite; mend the cell, or empty it")
+    refuse(column, np.isinf(values), "which is not finite; fix the cell, or empty it")
     return values
 
 
 def as_booleans(column: pd.Series) -> np.ndarray:
     codes, texts = distinct(column)
     values = np.array([BOOLEANS.get(text.lower(), np.nan) for text in texts])
-    refuse(column, (np.isnan(values) & present(texts))[codes], "which is neither true nor false; mend the cell")
+    refuse(column, (np.isnan(values) & present(texts))[codes], "which is neither true nor false; fix the cell")
     return values[codes]
 
 

@@ -13,7 +13,7 @@ Kind = Literal["number", "category", "boolean", "date"]
 ID_NAME = re.compile(r"(^|[\W_])(?i:id|index|key|uuid)$|[a-z]I[Dd]$|^column 1$|^Unnamed: 0$")
 FEW = 20  # distinct values that are no sign of an id or of free text
 KNOTS = 64
-MEND = "mend or empty the cell, or add the column to data.categories or data.ignore"
+FIX = "fix or empty the cell, or add the column to data.categories or data.ignore"
 
 
 def kind_of(column: pd.Series) -> str:
@@ -30,7 +30,7 @@ def kind_of(column: pd.Series) -> str:
         return "boolean"
     # A few cells that do not fit are slips, which `as_numbers` and `as_dates` then name.
     if sum(not np.isnan(cells.number(text, column.attrs.get("decimal"))) for text in sample) > 0.9 * len(sample):
-        return kind_of_numbers(str(column.name), cells.as_numbers(column, MEND))
+        return kind_of_numbers(str(column.name), cells.as_numbers(column, FIX))
     if sum(bool(cells.DATE.fullmatch(text)) for text in sample) > 0.9 * len(sample):
         return "date"
     different = len(np.unique(filled))
@@ -98,7 +98,7 @@ class Column:
 
     def quantities(self, column: pd.Series) -> dict[str, np.ndarray]:
         if self.kind != "date":
-            return {"value": cells.as_booleans(column) if self.kind == "boolean" else cells.as_numbers(column, MEND)}
+            return {"value": cells.as_booleans(column) if self.kind == "boolean" else cells.as_numbers(column, FIX)}
         dates = cells.as_dates(column, self.day_first)
         parts: dict[str, Any] = {
             "days since 1970": (dates - pd.Timestamp(0, tz="UTC").as_unit("s")) / pd.Timedelta(1, "D").as_unit("s"),

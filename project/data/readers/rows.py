@@ -80,7 +80,7 @@ class LabelledRows(SampleData):
         if classes:
             y = class_labels(column, classes)[0]
         else:
-            y = as_numbers(column, "mend the cell; or, if the column holds classes, train a classifier")
+            y = as_numbers(column, "fix the cell; or, if the column holds classes, train a classifier")
         kept = np.flatnonzero(y >= 0 if classes else ~np.isnan(y))
         if not len(kept):
             raise InputError(f"column {column.name} of {frame.attrs['path']} is empty; give rows that have a target")

@@ -93,6 +93,6 @@ class Subwords:
                 lost = wanted[max(place - 10, 0) : place + 20].decode(errors="ignore")
                 raise InputError(
                     f"the tokenizer of {self.name} does not keep the text as it is, near {lost!r}\n"
-                    "val/bpb and `generate` need one that does, such as that of openai-community/gpt2; or mend the text"
+                    "val/bpb and `generate` need one that does, such as that of openai-community/gpt2; or fix the text"
                 )
             yield np.array(tokens, self.dtype), len(wanted)

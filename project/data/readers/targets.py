@@ -32,6 +32,6 @@ def class_labels(column: pd.Series, classes: list[str] | None = None) -> tuple[n
     codes, texts = distinct(column)
     unknown = [text for text in texts if word(text) not in known]
     if unknown:
-        advice = suggestion(unknown[0], classes) or "; mend it, or add the class to the training data"
+        advice = suggestion(unknown[0], classes) or "; fix it, or add the class to the training data"
         refuse(column, codes == texts.index(unknown[0]), f"which is no class of the training data{advice}")
     return np.array([known[word(text)] for text in texts], dtype=np.int64)[codes], classes

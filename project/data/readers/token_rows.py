@@ -52,11 +52,11 @@ class Texts(MapsByName):
 class SimilarLengths(Samples):
     """Shuffled, sorted by length within pools, and shuffled again as whole batches. A short batch stays last."""
 
-    table: Texts
+    dataset: Texts
 
     def _order(self, epoch: int) -> np.ndarray:
         order = super()._order(epoch)
         whole, rest = np.split(order, [len(order) // self.rows * self.rows])
         pools = np.arange(len(whole)) // (POOL * self.rows)
-        batches = whole[np.lexsort((self.table.spans[whole, 1], pools))].reshape(-1, self.rows)
+        batches = whole[np.lexsort((self.dataset.spans[whole, 1], pools))].reshape(-1, self.rows)
         return np.concatenate([*np.random.default_rng([self.seed or 0, epoch, 1]).permutation(batches), rest])

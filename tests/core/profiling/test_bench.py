@@ -35,11 +35,11 @@ def test_it_sets_variants_side_by_side_in_a_table_json_and_wandb(cli):
 @pytest.mark.parametrize("recipe", recipes())
 @pytest.mark.exhaustive
 def test_it_measures_any_recipe(recipe, files, monkeypatch):
-    monkeypatch.setattr(measuring, "product_rate", lambda trainer: 1e9)
+    monkeypatch.setattr(measuring, "matmul_rate", lambda trainer: 1e9)
     result = measuring.measure(compose(recipe, small(recipe, files)), steps=1, repeats=2)
     assert 0 < result["data_share"] < 1 and result["inference_per_second"]["min"] > 0
     assert result["train_per_second"]["median"] < result["train_per_second_without_data"]["median"]
-    assert 0 < result["flops_per_second"]["median"] == pytest.approx(result["product_share"] * 1e9)
+    assert 0 < result["flops_per_second"]["median"] == pytest.approx(result["matmul_share"] * 1e9)
 
 
 @pytest.mark.parametrize(("precision", "dtype"), [("bf16-mixed", torch.bfloat16), ("64-true", torch.float64)])
@@ -53,4 +53,4 @@ def test_the_rate_of_products_is_measured_in_the_runs_precision(precision, dtype
     trainer = Trainer(accelerator="cpu", precision=precision, logger=False)
     monkeypatch.setattr(torch, "mm", multiply)
     monkeypatch.setattr(measuring, "perf_counter", lambda: clock[0])
-    assert 0.9e11 < measuring.product_rate(trainer) < 1e11 and dtypes == {dtype}
+    assert 0.9e11 < measuring.matmul_rate(trainer) < 1e11 and dtypes == {dtype}

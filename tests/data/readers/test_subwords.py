@@ -13,7 +13,7 @@ import project
 from project.core.batch import DataInfo
 from project.data.readers import subwords
 from project.data.text import Text
-from project.tasks.detokenizer import Spelling
+from project.tasks.detokenizer import Detokenizer
 
 from tests.helpers import flags, small
 from tests.tiny_models import tiny
@@ -91,7 +91,7 @@ def test_a_tokenizer_that_loses_text_and_a_folder_without_one_are_refused(files,
 
 
 def spelling(*pieces):
-    return Spelling(DataInfo(1, 1, [1], "", preprocessing={"token_bytes": [piece.hex() for piece in pieces]}))
+    return Detokenizer(DataInfo(1, 1, [1], "", preprocessing={"token_bytes": [piece.hex() for piece in pieces]}))
 
 
 def test_streamed_text_has_whole_characters_wherever_tokens_and_the_end_cut_them():

@@ -34,7 +34,7 @@ def find(trainer: Any, kind: type[Found]) -> Found:
     return next(callback for callback in trainer.callbacks if isinstance(callback, kind))
 
 
-def agree(trainer: Trainer, value: int) -> int:
+def all_reduce_max(trainer: Trainer, value: int) -> int:
     """The largest of the ranks' values, so that all of them take the same branch."""
     if trainer.world_size == 1:
         return value

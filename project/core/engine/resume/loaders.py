@@ -90,7 +90,7 @@ def is_stateful(candidate: Any) -> bool:
     return hasattr(candidate, "state_dict") and hasattr(candidate, "load_state_dict")
 
 
-class Feed:
+class ResumableLoader:
     """Beside a longer loader, a short one makes several passes in an epoch."""
 
     def __init__(self, loader: Any, key: Key) -> None:

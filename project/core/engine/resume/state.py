@@ -18,7 +18,7 @@ from .attributes import Attributes
 
 
 @dataclass
-class Place:
+class Position:
     epoch: int
     batches: int  # done in that epoch
     in_all: int  # batches of the whole run
@@ -32,7 +32,7 @@ class Place:
     rows: int | None = None  # in metrics.jsonl
 
     @classmethod
-    def of(cls, checkpoint: dict[str, Any], accumulation: int) -> "Place":
+    def of(cls, checkpoint: dict[str, Any], accumulation: int) -> "Position":
         """Also of a checkpoint that stock Lightning wrote, or an earlier version of this package."""
         if "resume" in checkpoint:
             return cls(**checkpoint["resume"]["place"])
@@ -64,7 +64,7 @@ def keeps_no_state(callback: Callback) -> bool:
     return not ours and type(callback).state_dict is Callback.state_dict
 
 
-class Memory:
+class ResumeState:
     """Each rank's own state. The watch on attributes begins when this is made."""
 
     def __init__(self, trainer: Trainer) -> None:
@@ -74,14 +74,15 @@ class Memory:
         owners |= {f"callback.{own.state_key}": own for own in trainer.callbacks if keeps_no_state(own)}
         self.attributes = Attributes(owners, lightnings_own())
 
-    def gather(self, trainer: Trainer, place: Place, row: dict[str, float]) -> dict[str, Any]:
+    def gather(self, trainer: Trainer, place: Position, row: dict[str, float]) -> dict[str, Any]:
         """Every rank must call this."""
         module, loop = trainer.lightning_module, trainer.fit_loop
         _, ahead = loop.fetched
         own = {
             "attributes": self.attributes.changed(),
             "feeds": [
-                feed.before_latest if ahead and place.batches else feed.state(not place.batches) for feed in loop.feeds
+                loader.before_latest if ahead and place.batches else loader.state(not place.batches)
+                for loader in loop.resumable_loaders
             ],
             "logged": loop.logged_so_far(),
             "metrics": dict(trainer.callback_metrics),
@@ -110,7 +111,7 @@ class Memory:
             )
         return ranks[0] | {"buffers": {}} if ranks else {}
 
-    def go_to(self, trainer: Trainer, place: Place, checkpoint: dict[str, Any]) -> None:
+    def go_to(self, trainer: Trainer, place: Position, checkpoint: dict[str, Any]) -> None:
         """Before the loaders are made, which may depend on the epoch and on attributes."""
         own, loop = self.own_part(trainer, checkpoint), trainer.fit_loop
         self.attributes.restore(own.get("attributes", {}), trainer.strategy.root_device)
@@ -119,7 +120,7 @@ class Memory:
         loop.epoch_loop.owes_validation = place.before_validation
         loop.epoch_loop.batch_progress.is_last_batch = place.before_validation and place.ends_epoch
 
-    def restore(self, trainer: Trainer, place: Place, checkpoint: dict[str, Any]) -> None:
+    def restore(self, trainer: Trainer, place: Position, checkpoint: dict[str, Any]) -> None:
         """After `on_train_start`.
 
         The start of the stopped epoch is played again, as it may have set up things that no checkpoint has, such as a
@@ -152,14 +153,14 @@ class Memory:
             module.get_buffer(name).copy_(values)
         if own.get("syncs_buffers") is False and trainer.world_size > 1:
             vars(trainer.strategy.model)["require_forward_param_sync"] = False
-        states = own.get("feeds") or [feed.state_after(place.batches) for feed in loop.feeds]
-        for feed, state in zip(loop.feeds, states, strict=True):
-            feed.restore(state)
+        states = own.get("feeds") or [loader.state_after(place.batches) for loader in loop.resumable_loaders]
+        for loader, state in zip(loop.resumable_loaders, states, strict=True):
+            loader.restore(state)
         loop.go_on_logging(own.get("logged", []))
         trainer.callback_metrics.update({name: value.to(device) for name, value in own.get("metrics", {}).items()})
 
 
-def split_anew(place: Place, accumulation: int) -> None:
+def split_anew(place: Position, accumulation: int) -> None:
     """The shipped data may cut its global batch into another number of micro-batches."""
     place.batches = math.ceil(place.batches / place.accumulation) * accumulation
     place.in_all = math.ceil(place.in_all / place.accumulation) * accumulation
