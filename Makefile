@@ -1,6 +1,9 @@
 # Every target creates .venv and installs what it needs first.
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST ?= .venv-lowest
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+QUICK := -m "not slow and not exhaustive"
 RECIPE ?= $(firstword $(wildcard configs/checkpointed_mlp.yaml) $(wildcard configs/*.yaml))
 
 # .venv is made anew if its Python is missing or too old, or is not the version that `make PYTHON=...` asks for.
@@ -9,7 +12,7 @@ FOUND := $(shell $(BIN)/python $(VERSION))
 ASKED := $(if $(filter command,$(origin PYTHON)),$(shell $(PYTHON) $(VERSION)),$(FOUND))
 VENV := $(if $(filter $(ASKED),$(FOUND)),,venv)
 
-.PHONY: run install test quick exhaustive lint format notebooks bench gpu venv
+.PHONY: run install test quick lowest exhaustive lint format notebooks bench gpu venv
 
 run: .venv/.run
 	$(BIN)/python -m project.cli fit --config $(RECIPE)
@@ -17,13 +20,17 @@ run: .venv/.run
 install: .venv/.all
 
 test: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python $(PYTEST)
 
 quick: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not slow and not exhaustive"
+	$(BIN)/python $(PYTEST) $(QUICK)
 
-exhaustive: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m exhaustive
+# The quick tests at the lowest versions that pyproject.toml allows, in an environment of their own.
+lowest: $(LOWEST)/.all
+	$(LOWEST)/bin/python $(PYTEST) $(QUICK)
+
+exhaustive: install lowest
+	$(BIN)/python $(PYTEST) -m exhaustive
 
 lint: install
 	$(BIN)/ruff check .
@@ -56,3 +63,9 @@ venv:
 .venv/.all: pyproject.toml constraints.txt $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,hf,notebooks,onnx]"
 	touch $@ .venv/.run
+
+$(LOWEST)/.all: pyproject.toml
+	$(PYTHON) -m venv $(LOWEST)
+	grep -oE '"[^" ]+>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/constraints.txt --editable ".[dev,hf,notebooks,onnx]"
+	touch $@
