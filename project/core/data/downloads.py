@@ -1,6 +1,5 @@
-"""Downloads. Pooch retries them, and gives a file its name only once its digest is right."""
+"""Downloads. Pooch retries them, names a file only once its digest is right, and fetches a damaged one again."""
 
-import shutil
 import sys
 from pathlib import Path
 
@@ -8,52 +7,38 @@ from filelock import FileLock
 
 from ..errors import InputError
 from ..runs.files import writing
-from ..runs.terminal import notice
 
 RETRIES = 2
+DOWNLOADS = "downloads"
 
 
-def download(url: str, sha256: str, target: Path) -> Path:
-    """Fetch `url` to `target`, unless that exists. A file that the user put there is taken as it is."""
-    import pooch
-
-    receipt = target.with_name(f".{target.name}.downloaded")
-
-    def usable() -> bool:
-        return target.exists() and (not receipt.exists() or pooch.file_hash(str(target)) == sha256)
-
-    if usable():
-        return target
-    with writing(target, InputError):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.with_name(f".{target.name}.lock")):
-            if not usable():
-                if target.exists():
-                    aside = target.replace(target.with_name(f"{target.name}.damaged"))
-                    notice(f"{target} has changed since it was downloaded, and is now {aside.name}")
-                receipt.unlink(missing_ok=True)
-                fetch(url, sha256, target)
-                receipt.touch()
-                shutil.copymode(receipt, target)  # it began as a temporary file, which only its owner may read
-    return target
-
-
-def fetch(url: str, sha256: str, target: Path) -> None:
+def download(url: str, sha256: str, own_copy: Path) -> Path:
+    """`own_copy` as it is, if the user put a file there. Otherwise `url`, kept in downloads/ beside that place."""
     import pooch
     from requests import RequestException
 
-    print(f"downloading {url}", file=sys.stderr)
-    pooch.get_logger().setLevel("WARNING")
-    files = pooch.Pooch(target.parent, "", {target.name: sha256}, {target.name: url}, retry_if_failed=RETRIES)
-    try:
-        files.fetch(target.name, progressbar=sys.stderr.isatty())
-        return
-    except RequestException as error:
-        answer = error.response
-        cause = type(error).__name__ if answer is None else f"HTTP {answer.status_code} {answer.reason}"
-    except ValueError:
-        cause = "its digest is wrong"
+    if own_copy.exists():
+        return own_copy
+    file = own_copy.parent / DOWNLOADS / own_copy.name
+    if file.exists() and pooch.file_hash(str(file)) == sha256:  # before the lock, as the folder may be read-only
+        return file
+    files = pooch.Pooch(file.parent, "", {file.name: sha256}, {file.name: url}, retry_if_failed=RETRIES)
+    with writing(file, InputError):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(file.with_name(f".{file.name}.lock")):
+                files.fetch(file.name, progressbar=sys.stderr.isatty())
+        except RequestException as error:
+            answer = error.response
+            cause = type(error).__name__ if answer is None else f"HTTP {answer.status_code} {answer.reason}"
+        except ValueError:
+            cause = "its digest is wrong"
+        else:
+            file.chmod(
+                file.parent.stat().st_mode & 0o666
+            )  # it began as a temporary file, which only its owner may read
+            return file
     raise InputError(
         f"could not download {url} in {1 + RETRIES} tries ({cause})\n"
-        f"get it elsewhere and put it at {target}, or give --data.path"
+        f"get it elsewhere and put it at {own_copy}, or give --data.path"
     )

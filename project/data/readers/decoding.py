@@ -6,8 +6,11 @@ import gzip
 import io
 import lzma
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import webencodings
 
 from project.core.data.limits import check_expansion
 from project.core.data.storage import BLOCK, reading
@@ -15,8 +18,6 @@ from project.core.errors import InputError
 
 COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 NOT_TEXT = {".zip", ".tar", ".tgz", ".7z", ".rar", ".zst", ".pdf", ".doc", ".docx", ".epub", ".parquet", ".npy", ".npz"}
-# UTF-32 comes first, as its little-endian mark begins with that of UTF-16.
-MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 
 
 def read_blocks(file: Path, decompress: bool = False) -> Iterator[bytes]:
@@ -32,25 +33,28 @@ def read_blocks(file: Path, decompress: bool = False) -> Iterator[bytes]:
 
 def as_utf8(blocks: Iterable[bytes], file: Path, encoding: str | None) -> Iterator[bytes]:
     """Drop the byte-order mark, make every line end `\\n`, and drop a character that the file's end cuts off."""
+    fault = f"{file} is not {encoding or 'Unicode'} text"
     ways_out = "give its encoding, such as --data.encoding cp1252, or use --data.raw true for the bytes as they are"
     kinds = NOT_TEXT.intersection(suffix.lower() for suffix in file.suffixes)
     if kinds:
         ways_out = f"it is a {min(kinds)} file; unpack it, or save what it holds as plain text"
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    decoder, done = None, 0
+    decoder, done = webencodings.IncrementalDecoder("utf-8", "strict"), 0
     for block in blocks:
-        if decoder is None:
-            encoding = encoding or next((name for name in MARKED if block.startswith("\ufeff".encode(name))), "utf-8")
+        if not done and block.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):  # the web has no UTF-32
+            encoding = encoding or "utf-32"
+        if not done and encoding:
             decoder = codecs.getincrementaldecoder(encoding)()
         try:
             text = decoder.decode(block)
         except UnicodeError as error:
             left = len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else len(block)
-            raise InputError(
-                f"{file} is not {encoding} text at byte offset {done + len(block) - left}\n{ways_out}"
-            ) from None
+            raise InputError(f"{fault} at byte offset {done + len(block) - left}\n{ways_out}") from None
         if "\0" in text:  # valid UTF-8, but in fact a binary file, or UTF-16 without its mark
-            raise InputError(f"{file} is not {encoding} text: NUL at byte offset {done + block.find(0)}\n{ways_out}")
+            raise InputError(f"{fault}: NUL at byte offset {done + block.find(0)}\n{ways_out}")
         yield newlines.decode(text if done else text.removeprefix("\ufeff")).encode()
         done += len(block)
-    yield newlines.decode("", final=True).encode()
+    text = ""
+    with suppress(UnicodeError):
+        text = decoder.decode(b"", final=True)
+    yield newlines.decode(text, final=True).encode()

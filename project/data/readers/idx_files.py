@@ -3,10 +3,11 @@
 import gzip
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from project.core.data.downloads import download
+from project.core.data.downloads import DOWNLOADS, download
 from project.core.data.limits import fits_memory
 from project.core.data.storage import reading
 from project.core.errors import InputError
@@ -21,7 +22,7 @@ FILES = {
 
 
 def find(folder: Path, name: str) -> Path | None:
-    spellings = (name, f"{name}.gz", name.replace("-idx", ".idx"))
+    spellings = (name, f"{name}.gz", name.replace("-idx", ".idx"), f"{DOWNLOADS}/{name}.gz")
     return next((folder / spelling for spelling in spellings if (folder / spelling).is_file()), None)
 
 
@@ -30,9 +31,8 @@ def read_idx(folder: Path, name: str) -> np.ndarray:
     if not file:
         raise InputError(f"{folder} has no {name} or {name}.gz; give --data.path the folder of the four IDX files")
     dimensions = 3 if "images" in name else 1
-    with reading(file, "IDX"), file.open("rb") as plain:
-        # Not by its name: a browser may unpack a download and leave it called .gz.
-        stream = gzip.open(plain) if plain.peek(2).startswith(b"\x1f\x8b") else plain  # noqa: SIM115
+    opener: Any = gzip.open if file.suffix == ".gz" else open
+    with reading(file, "IDX"), opener(file, "rb") as stream:
         magic, *shape = np.frombuffer(stream.read(4 + 4 * dimensions), ">u4", count=1 + dimensions).tolist()
         if magic != 0x800 + dimensions:
             raise ValueError(f"its magic number is {magic:#x}, not {0x800 + dimensions:#x}")
@@ -44,7 +44,6 @@ def read_idx(folder: Path, name: str) -> np.ndarray:
 
 def fetch_fashion_mnist(folder: Path, url: str = URL) -> Path:
     for name, sha256 in FILES.items():
-        target = folder / f"{name}.gz"
-        if find(folder, name) in (None, target):
-            download(f"{url}/{name}.gz", sha256, target)
+        if find(folder, name) in (None, folder / DOWNLOADS / f"{name}.gz"):
+            download(f"{url}/{name}.gz", sha256, folder / f"{name}.gz")
     return folder

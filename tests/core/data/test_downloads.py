@@ -34,7 +34,7 @@ def test_a_bad_download_leaves_nothing_and_says_where_the_file_goes(name, cut_sh
     Path("other").write_bytes(b"other")
     with serving(tmp_path, cut_short) as (url, _), pytest.raises(InputError, match="put it at .*data/file"):
         download(f"{url}/{name}", SHA256, tmp_path / "data/file")
-    assert [entry for entry in os.listdir("data") if not entry.endswith(".lock")] == []
+    assert [entry for entry in os.listdir("data/downloads") if not entry.endswith(".lock")] == []
 
 
 def answer_first_with(monkeypatch, *faults):
