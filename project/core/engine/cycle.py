@@ -11,12 +11,13 @@ import torch
 from lightning import LightningModule
 from lightning.pytorch.trainer.states import TrainerFn
 
+from ..callback import StepCallback
 from ..errors import InputError, Interrupted
 from ..runs.terminal import silence_output
 from .callbacks.gradients import GradientNorm
 from .callbacks.losses import Losses
 from .callbacks.record import Record
-from .callbacks.steps import StepCallback, Steps, all_reduce_max
+from .callbacks.steps import Steps, all_reduce_max
 from .checkpoints import Checkpoints
 from .display import Display
 from .internals import Pauses, Trainer

@@ -11,11 +11,11 @@ from lightning import LightningModule
 from torch import Tensor
 
 from ..batch import tensors_in
+from ..callback import CoreCallback
 from ..errors import NotFinite
 from ..runs.folder import RunFolder
 from ..runs.terminal import notice
 from ..settings.compose import Settings
-from .callbacks.steps import Plumbing
 from .experiment import build, scratch_settings
 
 SECONDS = 60  # for the replay
@@ -29,7 +29,7 @@ def finite(value: Any) -> bool:
     return all(tensor.isfinite().all() for tensor in tensors_in(value) if not tensor.is_sparse)
 
 
-class Watch(Plumbing):
+class Watch(CoreCallback):
     """From the step before `step` on, since a bad gradient shows in the next loss. An infinity may be a mask's, so a
     layer is blamed only if the loss or a parameter's gradient then turns out not to be finite."""
 

@@ -10,6 +10,7 @@ from lightning import LightningModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from ..batch import DataInfo
+from ..callback import CoreCallback
 from ..errors import InputError, blamed_on
 from ..protocols import builds_late, described, has_loader, traits
 from ..runs import folder as runs
@@ -19,7 +20,6 @@ from ..runs.tracking import Tracker, Wandb
 from ..settings import schema
 from ..settings.compose import Settings, Source, compose, flatten, merge
 from ..settings.signatures import info_parameter
-from .callbacks.steps import Plumbing
 from .checkpoint_io import fitting_weights, read_checkpoint
 from .experiment import Experiment, build, plain_errors
 from .flags import ONE_DEVICE, listed
@@ -29,7 +29,7 @@ from .parent import stored_info
 HARMLESS = {"data.path", "data.num_workers", "trainer.devices", "trainer.accelerator", "trainer.strategy", "wandb.mode"}
 
 
-class LoadWeights(Plumbing):
+class LoadWeights(CoreCallback):
     """As Lightning does: after `setup` and `configure_model`, in which a module may still be making its layers."""
 
     def __init__(self, checkpoint: dict[str, Any], path: Path) -> None:

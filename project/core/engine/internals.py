@@ -29,15 +29,16 @@ from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnect
 from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 
 from ..batch import reseed
+from ..callback import CoreCallback
 from ..errors import InputError, Interrupted, RunError
-from .callbacks.steps import Plumbing, all_reduce_max
+from .callbacks.steps import all_reduce_max
 from .checkpoint_io import fitting_weights
 from .quiet import quieten
 from .resume.loaders import ResumableLoader, steady
 from .signals import handle_signals, restore_signals
 
 
-class Pauses(Plumbing):
+class Pauses(CoreCallback):
     """The moments that the loops add, in the order in which they come. `Cycle` says what happens at each."""
 
     def before_data(self, trainer: Any) -> None: ...

@@ -13,10 +13,10 @@ from lightning import LightningModule
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from ..callback import CoreCallback
 from ..errors import InputError
 from ..protocols import traits
 from ..runs.folder import RunFolder
-from .callbacks.steps import Plumbing
 from .checkpoint_io import read_checkpoint
 
 
@@ -40,7 +40,7 @@ class Parent:
         return traits(module).start_from(self.weights, self.data, source)
 
 
-class LateStart(Plumbing):
+class LateStart(CoreCallback):
     """For a module that makes its layers in `setup` or `configure_model`. Lightning loads a checkpoint as late."""
 
     def __init__(self, parent: Parent, notes: list[str]) -> None:

@@ -11,10 +11,11 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from ..callback import CoreCallback
 from ..errors import InputError
 from ..protocols import traits
 from ..settings.compose import Settings
-from .callbacks.steps import Plumbing, find
+from .callbacks.steps import find
 from .cycle import Cycle
 from .experiment import for_training
 
@@ -28,7 +29,7 @@ class Stats(NamedTuple):
     scheduler: LRScheduler  # None where the module has none
 
 
-class Handover(Plumbing):
+class Handover(CoreCallback):
     def __init__(self) -> None:
         self.out: SimpleQueue[Stats | Path | BaseException] = SimpleQueue()
         self.turn = threading.Semaphore(0)

@@ -8,12 +8,13 @@ from lightning import Callback, LightningModule
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.plugins import Precision
 
+from ..callback import CoreCallback
 from ..errors import blamed_on
 from .callbacks.compilation import Compile
 from .callbacks.evaluating import Evaluating
 from .callbacks.losses import Losses
 from .callbacks.record import Record
-from .callbacks.steps import Plumbing, Steps
+from .callbacks.steps import Steps
 from .callbacks.throughput import Throughput
 from .checkpoint_io import AtomicCheckpointIO
 from .cycle import Cycle
@@ -22,7 +23,7 @@ from .internals import Trainer
 from .quiet import quieten
 
 
-class Unfrozen(Plumbing):
+class Unfrozen(CoreCallback):
     """Under DDP, brings the parameters that a callback has unfrozen into the averaging of gradients."""
 
     def on_fit_start(self, trainer: Any, module: LightningModule) -> None:

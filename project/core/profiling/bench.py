@@ -13,7 +13,8 @@ from typing import Any
 import torch
 from lightning import Trainer
 
-from ..engine.callbacks.steps import Plumbing, find
+from ..callback import CoreCallback
+from ..engine.callbacks.steps import find
 from ..engine.callbacks.throughput import Throughput
 from ..engine.experiment import Experiment, for_training, steps_alone
 from ..errors import InputError
@@ -23,7 +24,7 @@ from ..runs.files import atomic
 from ..settings.compose import Settings
 
 
-class Laps(Plumbing):
+class Laps(CoreCallback):
     """Notes the clock's totals every `steps` steps. With a `trace`, one more lap follows, under torch's profiler."""
 
     def __init__(self, steps: int, laps: int, trace: Path | None = None) -> None:

@@ -13,8 +13,9 @@ from lightning import LightningModule
 from torch import Tensor, nn
 
 from ..batch import tensors_in
+from ..callback import CoreCallback
 from ..engine import fitting
-from ..engine.callbacks.steps import Plumbing, find
+from ..engine.callbacks.steps import find
 from ..engine.cycle import Cycle
 from ..engine.experiment import scratch_settings
 from ..engine.flags import ONE_DEVICE
@@ -46,7 +47,7 @@ def digest(value: Any) -> int:
     return hash(tuple(zlib.crc32(part.view(torch.uint8).numpy().data) for part in parts if part.numel()))
 
 
-class Trace(Plumbing):
+class Trace(CoreCallback):
     """A digest of each batch, loss and tensor, in order. It stops the run after step `stop`, counted from 1."""
 
     def __init__(self, stop: int = 0) -> None:

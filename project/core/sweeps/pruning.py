@@ -7,11 +7,12 @@ from typing import Any
 
 from lightning import LightningModule, Trainer
 
-from ..engine.callbacks.steps import Plumbing, find
+from ..callback import CoreCallback
+from ..engine.callbacks.steps import find
 from ..engine.cycle import Cycle
 
 
-class Pruning(Plumbing):
+class Pruning(CoreCallback):
     """Waits for a verdict after each validation, so that where a trial stops does not depend on any clock."""
 
     def __init__(self, line: Connection) -> None:

@@ -7,8 +7,8 @@ import torch
 from lightning import LightningModule, Trainer
 from torch import nn
 
+from ...callback import CoreCallback
 from ...protocols import described, traits
-from .steps import Plumbing
 
 
 def parts(module: nn.Module) -> Iterator[nn.Module]:
@@ -20,7 +20,7 @@ def parts(module: nn.Module) -> Iterator[nn.Module]:
             yield child
 
 
-class Compile(Plumbing):
+class Compile(CoreCallback):
     """Evaluation runs eagerly. So does a short last batch of the shipped data, which thus never recompiles."""
 
     def __init__(self, mode: bool | str) -> None:

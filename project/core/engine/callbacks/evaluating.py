@@ -6,11 +6,11 @@ from typing import Any
 from lightning import LightningModule, Trainer
 from tqdm import tqdm
 
+from ...callback import CoreCallback
 from ...runs.terminal import progress
-from .steps import Plumbing
 
 
-class Evaluating(Plumbing):
+class Evaluating(CoreCallback):
     bar: "tqdm[Any] | None" = None
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:

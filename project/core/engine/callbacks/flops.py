@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
+from ...callback import CoreCallback
 from ...protocols import traits
-from .steps import Plumbing
 
 aten = torch.ops.aten
 
@@ -57,7 +57,7 @@ class Counter(TorchDispatchMode):
         return result
 
 
-class Flops(Plumbing):
+class Flops(CoreCallback):
     """Checkpoints keep the count, so a resumed run never watches a step that an unbroken one would not."""
 
     def __init__(self) -> None:

@@ -5,11 +5,11 @@ from lightning import LightningModule, Trainer
 from torch import Tensor
 from torch.optim import Optimizer
 
+from ...callback import CoreCallback
 from ...protocols import traits
-from .steps import Plumbing
 
 
-class GradientNorm(Plumbing):
+class GradientNorm(CoreCallback):
     def __init__(self) -> None:
         self.norms: dict[int, Tensor] = {}  # by optimizer
 

@@ -9,14 +9,15 @@ from lightning import LightningModule, Trainer
 from torch import Tensor
 from torch.optim import Optimizer
 
+from ...callback import CoreCallback
 from ...errors import NotFinite
 from ...protocols import traits
-from .steps import Plumbing, Steps
+from .steps import Steps
 
 RECENT = 100  # steps that a median is over
 
 
-class Losses(Plumbing):
+class Losses(CoreCallback):
     """`train/loss` is the exact mean, over all ranks, of the targets since the row before.
 
     A module that optimises by hand need not return a loss. Those that it propagates back are then only checked.

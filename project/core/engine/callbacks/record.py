@@ -11,6 +11,7 @@ from filelock import BaseFileLock
 from lightning import LightningModule, Trainer
 from torch.nn.parameter import is_lazy
 
+from ...callback import CoreCallback
 from ...errors import InputError, Interrupted, RunError
 from ...protocols import described, traits
 from ...runs import folder as runs
@@ -20,7 +21,6 @@ from ...runs.provenance import provenance
 from ...runs.tracking import Tracker, Wandb
 from ..logger import RunLogger
 from ..monitor import USUAL, Monitor
-from .steps import Plumbing
 from .throughput import Throughput
 
 SUMMARY_SECONDS = 10  # between two updates of summary.json, unless a checkpoint brings one sooner
@@ -30,7 +30,7 @@ def parameters_of(module: LightningModule) -> int:
     return sum(parameter.numel() for parameter in traits(module).network.parameters() if not is_lazy(parameter))
 
 
-class Record(Plumbing):
+class Record(CoreCallback):
     def __init__(self, path: Path, config: dict[str, Any], resumed: bool, throughput: Throughput) -> None:
         self.path, self.config, self.resumed, self.throughput = path.absolute(), config, resumed, throughput
         self.logger = RunLogger(self.path)

@@ -6,28 +6,10 @@ from typing import Any, TypeVar
 import torch
 from lightning import Callback, Trainer
 
+from ...callback import CoreCallback
 from ...planning import planned_steps
 
 Found = TypeVar("Found", bound=Callback)
-
-
-class StepCallback(Callback):
-    # Lightning spends some microseconds on each hook of each callback, even an empty one, unless it is None.
-    on_train_batch_start: Any = None
-    on_before_zero_grad = on_before_backward = on_after_backward = on_train_batch_start
-    on_before_optimizer_step = on_train_batch_end = on_train_batch_start
-
-    def on_step_end(self, trainer: Trainer, task: Any) -> None:
-        """Called between optimizer steps, after any validation and before the next batch is fetched.
-
-        Lightning has no such hook. It is the only moment at which a checkpoint is a whole state.
-        """
-
-
-class Plumbing(StepCallback):
-    """A part of the machinery, which saves its own state."""
-
-    plumbing = True
 
 
 def find(trainer: Any, kind: type[Found]) -> Found:
@@ -43,7 +25,7 @@ def all_reduce_max(trainer: Trainer, value: int) -> int:
     return int(largest)
 
 
-class Steps(Plumbing):
+class Steps(CoreCallback):
     """The other plumbing reads its attributes."""
 
     def __init__(self, accumulation: int) -> None:

@@ -7,14 +7,14 @@ from typing import Any
 
 from lightning import LightningModule
 
+from ...callback import CoreCallback
 from ...protocols import traits
 from ...runs.hardware import synchronize
 from .flops import Flops
 from .losses import RECENT, Losses
-from .steps import Plumbing
 
 
-class Throughput(Plumbing):
+class Throughput(CoreCallback):
     """A stopwatch, which runs from `go` to each `count`."""
 
     def __init__(self, losses: Losses) -> None:

@@ -11,6 +11,7 @@ from lightning import Callback, LightningDataModule, LightningModule
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
+from ...callback import CoreCallback
 from ...errors import InputError
 from ...protocols import described
 from ..internals import Trainer
@@ -60,7 +61,7 @@ def lightnings_own() -> frozenset[str]:
 def keeps_no_state(callback: Callback) -> bool:
     """Whether this is a user's callback, and has no `state_dict`."""
     package = type(callback).__module__.partition(".")[0]
-    ours = hasattr(callback, "plumbing") or package == "lightning"
+    ours = isinstance(callback, CoreCallback) or hasattr(callback, "plumbing") or package == "lightning"
     return not ours and type(callback).state_dict is Callback.state_dict
 
 

@@ -1,0 +1,21 @@
+"""The one way in which this package calls git."""
+
+import subprocess
+from pathlib import Path
+
+
+class GitError(Exception):
+    """git is missing, or has failed. The message is its own."""
+
+
+def git(*words: str | Path, cwd: Path, timeout: float | None = 10) -> str:
+    """What the command prints, without the last line break."""
+    try:
+        done = subprocess.run(
+            ["git", *words], cwd=cwd, capture_output=True, text=True, errors="surrogateescape", timeout=timeout
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        raise GitError(str(error)) from error
+    if done.returncode:
+        raise GitError((done.stderr or done.stdout).strip())
+    return done.stdout.removesuffix("\n")
