@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -51,15 +51,26 @@ def show(value: Any) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], width: int = 0, wrapped: str = "") -> None:
-    """Within a `width`, the column that is titled `wrapped` takes the room that the others leave."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, expand=bool(wrapped))
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for title in header:
-        flexible: dict[str, Any] = {"ratio": 1, "width": 12} if wrapped and title == wrapped else {}
-        table.add_column(Text(show(title)), overflow="fold", **flexible)
+        table.add_column(Text(show(title)), overflow="fold")
     for row in rows:
         table.add_row(*(Text(show(cell)) for cell in row))
-    Console(width=width or (None if sys.stdout.isatty() else 10_000), force_jupyter=False).print(table)
+    Console(width=None if sys.stdout.isatty() else 10_000, force_jupyter=False).print(table)
+
+
+def print_named_rows(title: str, rows: Sequence[tuple[Sequence[str], Mapping[str, Any]]]) -> None:
+    """Each row is the lines that name it, and its cells. The names wrap to fit the terminal, or 80 columns in a file."""
+    columns = list(dict.fromkeys(key for _, cells in rows for key in cells))
+    columns = [key for key in columns if any(show(cells.get(key)) for _, cells in rows)]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for heading in [title, *columns]:
+        table.add_column(Text(show(heading)), overflow="fold")
+    for lines, cells in rows:
+        name = "\n  ".join(show(line) for line in lines if line)
+        table.add_row(Text(name), *(Text(show(cells.get(key))) for key in columns))
+    Console(width=None if sys.stdout.isatty() else 80, force_jupyter=False).print(table)
 
 
 def notice(message: str) -> None:

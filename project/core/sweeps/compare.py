@@ -1,19 +1,21 @@
 """Runs side by side. Imports no torch."""
 
+import math
 import os
 import statistics
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
 from ..runs.folder import JOB_CODE, RunFolder, holds_run
 from ..runs.terminal import notice, show
-from ..settings.compose import Settings, Source, flatten
-from .grid import FOLD, REPEATS, SEED
+from ..settings.compose import Settings, Source, flatten, under
+from .grid import FOLD, REPEATS, SEED, VARIANT
 
 Row = dict[str, Any]
+Repeat = tuple[Any, Any]  # a seed and a fold
 TRAINING_LOSSES = ("train/loss", "train_loss")
 SUMMARY_KEYS = {"status", "step", "train_seconds", "main_metric", "higher_is_better", "metrics", "final", "best"}
 
@@ -51,7 +53,32 @@ def short_keys(keys: Collection[str]) -> dict[str, str]:
 
 def short_label(settings: Settings) -> str:
     short = short_keys(settings)
-    return " ".join(f"{short[key]}={show(value) or 'null'}" for key, value in settings.items())
+    words = [f"{short[key]}={show(value) or 'null'}" for key, value in settings.items() if key != VARIANT]
+    return " ".join([show(settings.get(VARIANT)), *words]).strip()
+
+
+def telling_keys(settings: list[Row]) -> list[str]:
+    """The keys to name these settings by: none that follows from the variant, and of many, only those that are needed."""
+
+    def kinds(*keys: str) -> int:
+        return len({tuple(values.get(key) for key in keys) for values in settings})
+
+    others = [key for key in settings[0] if kinds(VARIANT, key) > kinds(VARIANT)]
+    kept = [VARIANT] if kinds(VARIANT) > 1 else []
+    for key in others:
+        if len(others) <= 5 or kinds(*kept, key) > kinds(*kept):
+            kept.append(key)
+    return kept
+
+
+@dataclass
+class Variant:
+    """Runs that differ in nothing but the seed and the fold."""
+
+    name: str
+    settings: Row  # those in which the variants differ
+    finished: dict[Repeat, list[Path]] = field(default_factory=dict)
+    missing: dict[Path, str] = field(default_factory=dict)  # the status of each other run
 
 
 class Comparison:
@@ -91,25 +118,24 @@ class Comparison:
             return 1, value
         return 0, metric != self.main_metric, metric, -value if summary["higher_is_better"] else value
 
-    def _settings(self, config: Row, leave_out: Collection[str] = ()) -> Row:
+    def settings(self, config: Row, leave_out: Collection[str] = ()) -> Row:
         values = {key: config.get(key) for key in self.differing if key not in leave_out}
         return {key: str(value) if isinstance(value, list | dict) else value for key, value in values.items()}
 
-    def labels(self) -> dict[Path, str]:
-        """A name for each run, made of the settings that differ; of many, only those that tell more runs apart."""
-        settings = {path: self._settings(config) for path, (config, _) in self.runs.items()}
-
-        def kinds(keys: list[str]) -> int:
-            return len({tuple(values[key] for key in keys) for values in settings.values()})
-
-        kept: list[str] = []
-        for key in self.differing:
-            if len(self.differing) <= 5 or kinds([*kept, key]) > kinds(kept):
-                kept.append(key)
-        labels = {path: short_label({key: values[key] for key in kept}) for path, values in settings.items()}
-        if kept and kinds(kept) == len(labels):
-            return labels
-        return {path: f"{label} {show(self.name(path))}".strip() for path, label in labels.items()}
+    def labels(self, leave_out: Collection[str] = ()) -> dict[Path, str]:
+        """A name for each run, made of its variant and of the settings that differ beyond it."""
+        settings = {path: self.settings(config, leave_out) for path, (config, _) in self.runs.items()}
+        keys = telling_keys(list(settings.values()))
+        short = {}  # of the classes among the values
+        for key in keys:
+            if any(under(config, key) for config, _ in self.runs.values()):
+                short[key] = short_keys({values[key] for values in settings.values() if isinstance(values[key], str)})
+        return {
+            path: short_label(
+                {key: short.get(key, {}).get(values[key], values[key]) for key in keys if key in self.runs[path][0]}
+            )
+            for path, values in settings.items()
+        }
 
     def rows(self) -> list[Row]:
         """A row for each run, all with the same keys."""
@@ -124,32 +150,55 @@ class Comparison:
             {key for found in results for key in found}, key=lambda key: (not key.endswith(f" {self.main_metric}"), key)
         )
         return [
-            {"run": self.name(path), **self._settings(config), **{key: found.get(key) for key in columns}}
+            {"run": self.name(path), **self.settings(config), **{key: found.get(key) for key in columns}}
             | {key: summary[key] for key in ("step", "train_seconds", "status")}
             for (path, (config, summary)), found in zip(self.runs.items(), results, strict=True)
         ]
 
+    def variants(self) -> list[Variant]:
+        """The runs, finished or not, by what differs beyond seed and fold. Only runs of one variant are ever averaged."""
+        labels = self.labels(leave_out=REPEATS)
+        variants: dict[Any, Variant] = {}
+        for path, (config, summary) in self.runs.items():
+            settings = self.settings(config, leave_out=REPEATS)
+            name = labels[path] or show(config.get(VARIANT)) or ("others" if settings else "all")
+            variant = variants.setdefault(tuple(settings.values()), Variant(name, settings))
+            if summary["status"] == "finished":
+                variant.finished.setdefault((config.get(SEED), config.get(FOLD)), []).append(path)
+            else:
+                variant.missing[path] = summary["status"]
+        return list(variants.values())
+
     def groups(self) -> list[tuple[Row, list[Path]]]:
-        """For each setting, best first: the mean and deviation of its score over seeds and folds, and its runs.
+        """For each variant, best first: the mean and deviation of its score over seeds and folds, and its runs.
 
         Only finished runs count. Those that repeat a seed and a fold are one sample, with the mean of their scores.
         """
-        groups: dict[Any, dict[Any, list[Path]]] = defaultdict(lambda: defaultdict(list))
-        for path, (config, summary) in self.runs.items():
-            if summary["status"] == "finished":
-                setting = tuple(self._settings(config, leave_out=REPEATS).items())
-                groups[setting, score(summary)[0]][config.get(SEED), config.get(FOLD)].append(path)
         ranked = []
-        for (setting, metric), samples in groups.items():
-            row = dict(setting) | {"seeds": len({seed for seed, _ in samples})}
+        for variant in self.variants():
+            paths = [repeated[0] for repeated in variant.finished.values()]
+            if not paths:
+                continue
+            summary = self.runs[paths[0]][1]
+            metric = score(summary)[0]
+            row = variant.settings | {"seeds": len({seed for seed, _ in variant.finished})}
             if FOLD in self.differing:
-                row["folds"] = len({fold for _, fold in samples})
-            scores = [self._mean_score(repeated) for repeated in samples.values()] if metric else []
+                row["folds"] = len({fold for _, fold in variant.finished})
+            scores = list(self.values(variant, metric).values()) if metric else []
             mean = statistics.fmean(scores) if scores else None
             row |= {"metric": metric, "mean": mean, "std": statistics.stdev(scores) if len(scores) > 1 else None}
-            paths = [repeated[0] for repeated in samples.values()]
-            ranked.append((self._rank(self.runs[paths[0]][1], metric, mean), row, paths))
+            ranked.append((self._rank(summary, metric, mean), row, paths))
         return [(row, paths) for _, row, paths in sorted(ranked, key=lambda entry: entry[0])]
+
+    def values(self, variant: Variant, metric: str) -> dict[Repeat, float]:
+        """A metric of each seed and fold that has it: at the best checkpoint, or else as it was logged last."""
+        values = {}
+        for repeat, paths in variant.finished.items():
+            found = [(self.runs[path][1]["metrics"] | self.runs[path][1]["best"]).get(metric) for path in paths]
+            finite = [value for value in found if value is not None and math.isfinite(value)]
+            if finite:
+                values[repeat] = statistics.fmean(finite)
+        return values
 
     def best(self) -> tuple[Row, list[Path]]:
         """The best of the settings that have finished all their seeds and folds, and its runs."""
@@ -163,9 +212,6 @@ class Comparison:
         bests = [self.runs[path][1]["best"] for path in paths]
         shared = sorted(name for name in bests[0] if "/raw_" not in name and all(name in best for best in bests))
         return {name: statistics.fmean(best[name] for best in bests) for name in shared}
-
-    def _mean_score(self, paths: list[Path]) -> float:
-        return statistics.fmean(score(self.runs[path][1])[1] or 0 for path in paths)
 
     def over_seeds(self) -> list[Row]:
         return [row for row, _ in self.groups()]

@@ -16,6 +16,7 @@ Grid = Mapping[str, Sequence[Any] | str]
 
 SEED, FOLD = "seed_everything", "data.fold"
 REPEATS = (SEED, FOLD)  # trials that differ only in these are samples of one setting
+VARIANT = "variant"  # the setting that names a run's row in a table
 MAX_TRIALS = 10_000
 PICTURE, OUT_OF_FOLD = "search.png", "out_of_fold.csv"  # in the sweep's folder
 

@@ -82,7 +82,7 @@ def test_it_survives_a_failure_resumes_the_stopped_and_skips_the_finished(cli, r
     assert {project.Run(path).config["wandb"]["group"] for path in Path("all").iterdir()} == {"all"}
     assert_same_run(stopped, project.fit("toy.yaml", {"model.optimizer.lr": 0.2}))
     again = cli(*words, "model.optimizer.lr=0.2")
-    assert "skipped" in again and "best val/accuracy" in again and len(project.Run(stopped).metadata["resumes"]) == 1
+    assert "skipped" in again and "by val/accuracy" in again and len(project.Run(stopped).metadata["resumes"]) == 1
     assert "stored weights" in refused(*words, "model.optimizer.lr=0.2", "--model.network.width", 4)
 
 
