@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 from torch.optim.optimizer import ParamsT
 
+from project.core.task.late_tensors import copy_buffers
+
 NORMS = (nn.LayerNorm, nn.RMSNorm)  # the only normalisation layers whose weights can have several dimensions
 
 
@@ -94,9 +96,7 @@ class EMA:
         if means[0].dtype != weights[0].dtype:
             weights = [each.to(mean.dtype) for mean, each in zip(means, weights, strict=True)]
         torch._foreach_lerp_(means, weights, 1 - self.decay_at(update))
-        buffers = list(network.buffers())
-        if buffers:
-            torch._foreach_copy_(list(averaged.buffers()), buffers)
+        copy_buffers(network, averaged)
 
 
 def orthogonalise(matrix: Tensor, iterations: int, bf16: bool = False) -> Tensor:

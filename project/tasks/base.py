@@ -3,26 +3,32 @@
 import copy
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import torch
-from lightning import Callback, LightningModule
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.cli import OptimizerCallable
+from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 from torch import Tensor, nn
+from torch.optim import Optimizer
 from torchmetrics import Metric
 
 from project.core.batch import Batch, DataInfo
 from project.core.errors import InputError
 from project.core.precision import cpu_has_bf16
-from project.core.task.companions import Companions
+from project.core.task.base import TaskInterface
+from project.core.task.late_tensors import size_lazy_layers, take_stored_shapes
 from project.core.task.optimizers import Scheduler, freeze_parameters, grouped_optimizer
 from project.core.task.scores import Scoring
 from project.core.task.training import Updates, Weighting
+from project.core.task.traits import TaskTraits, why_fixed
+from project.core.weights import head_of
 from project.networks.layers import allow_single_rows
 from project.optim import EMA, Muon, Schedule, parameter_groups
 
 
-class Task(Companions, LightningModule):
+class Task(TaskInterface, LightningModule):
     """Subclass it and write `loss`. Any of Lightning's hooks may be overridden, with or without `super()`.
 
     Args:
@@ -38,6 +44,10 @@ class Task(Companions, LightningModule):
     main_metric = "val/loss"  # picks best.ckpt
     higher_is_better = False
     unit = "samples"  # what `count` counts, for the speed figures
+    run_traits = TaskTraits  # answers what the core asks of a module
+    attached = False  # to a Trainer
+    tuned_lr: float | None = None
+    _lr: Any = None
     mean: Tensor
     std: Tensor
 
@@ -64,6 +74,8 @@ class Task(Companions, LightningModule):
             self.network.adapt(info)  # type: ignore[operator]
         if not self.network.training:  # as published models arrive
             self.network.train()
+        size_lazy_layers(self.network, info)
+        self.network.register_load_state_dict_pre_hook(take_stored_shapes)
         allow_single_rows(self.network)
         self.frozen_norms = freeze_parameters(self.network, freeze or [])
         self.averaged = copy.deepcopy(self.network).requires_grad_(False) if average else None
@@ -71,6 +83,8 @@ class Task(Companions, LightningModule):
             self.register_buffer(name, 255 * torch.tensor(values).view(-1, 1, 1), persistent=False)
         self.updates = 0  # optimizer steps that the fp16 scaler did not skip
         self.tables: dict[str, list[list[Any]]] = {}  # of the latest evaluation
+        self.scoring = Scoring()
+        self.own_callbacks: list[Callback] = [Weighting(), Updates(), self.scoring]
         self.save_hyperparameters(logger=False)
         if "_class_path" in self.hparams:  # built from a config, whose values serve `load_from_checkpoint`
             self.hparams["info"] = asdict(info)
@@ -101,6 +115,9 @@ class Task(Companions, LightningModule):
     def run(self, network: nn.Module, batch: Batch) -> Any:
         return network(self.normalise(batch.x))
 
+    def check_data(self, data: object) -> None:
+        """Raise an InputError for data that this task cannot train on."""
+
     # Lightning's hooks
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Any:
@@ -109,10 +126,14 @@ class Task(Companions, LightningModule):
         return {"loss": loss, "mean": loss.detach(), "count": self.count(batch) if batch.real else 0}
 
     def validation_step(self, batch: Batch, batch_idx: int = 0) -> Any:
-        for network, scores in self.companion(Scoring).each_network():
+        for network, scores in self.scoring.each_network():
             output = self.run(network, batch)
             if batch.real:
                 scores.update(self.loss(output, batch.y), self.count(batch), output, batch.y)
+
+    def test_step(self, batch: Batch, batch_idx: int = 0) -> Any:
+        takes_index = is_param_in_hook_signature(self.validation_step, "batch_idx", min_args=2)
+        return self.validation_step(batch, batch_idx) if takes_index else self.validation_step(batch)
 
     def predict_step(self, batch: Batch) -> Tensor:
         with torch.autocast(self.device.type, enabled=False):  # bf16 would round a value to three digits
@@ -127,8 +148,25 @@ class Task(Companions, LightningModule):
     def parameter_groups(self, tied: bool = True) -> list[dict[str, Any]]:
         return parameter_groups(self.network, self.decay_all, tied)
 
-    def companions(self) -> list[Callback]:
-        return [Weighting(), Updates(), Scoring()]
+    def configure_gradient_clipping(
+        self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: Any = None
+    ) -> None:
+        """Lightning refuses to clip for a fused optimizer under mixed precision. `Weighting` has unscaled for it."""
+        if gradient_clip_val:
+            plugin = self.trainer.precision_plugin
+            clip = plugin.clip_grad_by_value if gradient_clip_algorithm == "value" else plugin.clip_grad_by_norm
+            clip(optimizer, gradient_clip_val)
+
+    def train(self, mode: bool = True) -> Self:
+        """Frozen batch norms keep their statistics."""
+        super().train(mode)
+        for name in self.frozen_norms:
+            self.network.get_submodule(name).eval()
+        return self
+
+    def log(self, name: str, *args: Any, **kwargs: Any) -> None:
+        """`val/x` becomes `test/x` in a test, and `val/raw_x` while the raw weights are evaluated beside an average."""
+        super().log(self.scoring.name_for(name), *args, **kwargs)
 
     # Using the model
 
@@ -147,3 +185,45 @@ class Task(Companions, LightningModule):
 
     def forward(self, x: Any) -> Any:
         return self.active(self.normalise(x))
+
+    # What the Trainer, Lightning's stock parts and the core look for
+
+    @LightningModule.trainer.setter  # type: ignore[attr-defined]
+    def trainer(self, trainer: Trainer | None) -> None:
+        """Gives any Trainer `own_callbacks`, ahead of the others. `configure_callbacks` stays yours to override."""
+        LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
+        self.attached = trainer is not None
+        if trainer is not None:
+            kinds = tuple(map(type, self.own_callbacks))
+            others = [each for each in trainer.callbacks if not isinstance(each, kinds)]  # type: ignore[attr-defined]
+            trainer.callbacks = [*self.own_callbacks, *others]  # type: ignore[attr-defined]
+
+    @property
+    def lr(self) -> Any:
+        """Where Lightning's `Tuner` puts the rate that it finds, which then replaces the optimizer's."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, value: Any) -> None:
+        self._lr = value
+        if self.attached:  # before that, it is a subclass's own attribute
+            self.tuned_lr = value
+
+    @cached_property
+    def backbone(self) -> nn.Module:
+        """What `BackboneFinetuning` freezes: the task's or the network's own, or else every layer but the head."""
+        own = self._modules.get("backbone", getattr(self.network, "backbone", None))
+        if isinstance(own, nn.Module):
+            return own
+        head = {name.rpartition(".")[0] for name in head_of(self.network, self.info.outputs)}
+        layers = (layer for name, layer in self.network.named_modules() if name not in head)
+        return nn.ModuleList(layer for layer in layers if not list(layer.children()))
+
+    def notes(self) -> list[str]:
+        """Lines for the header of a fit."""
+        frozen = sum(parameter.numel() for parameter in self.network.parameters() if not parameter.requires_grad)
+        return [*getattr(self.network, "notes", []), *([f"{frozen:,} of the parameters are frozen"] if frozen else [])]
+
+    def why_fixed(self, key: str) -> str | None:
+        """Why a setting cannot change on resume, or None if it can."""
+        return why_fixed(key, own_optimizer=type(self).configure_optimizers is not Task.configure_optimizers)

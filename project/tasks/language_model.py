@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from lightning import Callback
+from lightning import Trainer
 from torch import Tensor, nn
 from torchmetrics import Metric
 
 from project.core.batch import IGNORE, Batch, DataInfo
+from project.core.callback import CoreCallback
 from project.core.errors import InputError, at_least
-from project.core.task.training import Companion
 from project.tasks.base import Task
 from project.tasks.detokenizer import BytesPerToken, Detokenizer
 from project.tasks.recurrent import Carry, Carrying, Recurrent
@@ -35,6 +35,9 @@ class LanguageModel(Task):
         self.carries_state = isinstance(self.network, Recurrent)
         self.carry = Carry()
         self._eval_carries: dict[nn.Module, Carry] = defaultdict(Carry)
+        if isinstance(self.network, Recurrent):
+            self.own_callbacks.append(Carrying(self.carry))
+        self.own_callbacks.append(Sampling())
 
     def run(self, network: Any, batch: Batch) -> Tensor:
         if not self.carries_state:
@@ -69,8 +72,11 @@ class LanguageModel(Task):
     def prediction(self, output: Tensor) -> Tensor:
         return output.argmax(dim=-1)
 
-    def companions(self) -> list[Callback]:
-        return [*super().companions(), Carrying(), Sampling()]
+    def check_data(self, data: object) -> None:
+        if self.carries_state and getattr(data, "random_windows", False):
+            raise InputError(
+                "data.random_windows breaks the tapes along which this network carries its state; set it to false"
+            )
 
     def generate(
         self,
@@ -93,8 +99,8 @@ class LanguageModel(Task):
         return self.detokenizer.text(drawn, length)
 
 
-class Sampling(Companion):
-    def on_validation_epoch_end(self, trainer: Any, task: Any) -> None:
+class Sampling(CoreCallback):
+    def on_validation_epoch_end(self, trainer: Trainer, task: LanguageModel) -> None:  # type: ignore[override]
         sound = trainer.callback_metrics.get("val/loss", torch.zeros(())).isfinite()
         if task.detokenizer.bytes and task.sample_length and sound and trainer.is_global_zero:
             task.tables["val/sample"] = [["text"], ["".join(task.generate(length=task.sample_length, seed=0))]]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from lightning import Callback
+from lightning import Callback, Trainer
 from torch import nn
 
 import project
@@ -87,6 +87,23 @@ class OwnOptimizer(Classifier):
 
 def as_task(kind):
     return TOY | {"model": f"{__name__}.{kind.__name__}"}
+
+
+class OwnNames(Heedless):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.lr, self.backbone = 7.0, self.network
+
+
+@pytest.mark.filterwarnings("ignore:.*(smaller than the logging|LeafSpec)")
+def test_a_stock_trainer_gets_the_tasks_callbacks_whatever_the_task_overrides():
+    _, task, data = project.build([], as_task(OwnNames))
+    before = task.averaged[0].weight.clone()
+    trainer = Trainer(accelerator="cpu", max_steps=3, logger=False, enable_checkpointing=False)
+    trainer.fit(task, data)
+    assert task.updates == 3 and not task.averaged[0].weight.equal(before)
+    assert trainer.test(task, data, verbose=False)[0].keys() >= {"test/accuracy", "test/raw_accuracy"}
+    assert (task.lr, task.backbone, trainer.optimizers[0].param_groups[0]["initial_lr"]) == (7.0, task.network, 0.1)
 
 
 def test_a_tasks_own_parameter_is_trained():

@@ -1,5 +1,6 @@
 import copy
 import math
+import shutil
 from itertools import islice
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from project.networks.gpt import GPT
 from project.networks.lstm import LSTM
 from project.tasks.sampling import sample
 
-from tests.helpers import assert_same_run, interrupted_in, small, wandb_records
+from tests.helpers import assert_same_run, checkpoint, interrupted_in, small, wandb_records
 
 pytestmark = pytest.mark.slow
 
@@ -49,6 +50,36 @@ def test_it_equals_a_plain_loop_across_the_wrap(recipe, batch_size, accumulation
         losses.append(loss.item())
     assert list(project.Run("run").metrics["train/loss"]) == pytest.approx(losses, rel=1e-5)
     torch.testing.assert_close(task.network.state_dict(), network.state_dict())
+
+
+class LayersFirst(torch.nn.Module):
+    """States in torch's own shape, as many layers as a micro-batch has rows, and a counter without rows."""
+
+    def __init__(self, inputs: int, outputs: int):
+        super().__init__()
+        self.embedding, self.head = torch.nn.Embedding(inputs, 4), torch.nn.Linear(4, outputs)
+        self.lstm, self.gru = (kind(4, 4, num_layers=2, batch_first=True) for kind in (torch.nn.LSTM, torch.nn.GRU))
+
+    def initial_state(self, rows):
+        zeros = self.head.bias.new_zeros
+        return {"lstm": (zeros(2, rows, 4), zeros(2, rows, 4)), "gru": zeros(2, rows, 4), "windows": zeros(())}
+
+    def forward(self, tokens, state):
+        x, lstm = self.lstm(self.embedding(tokens), state["lstm"])
+        x, gru = self.gru(x + state["windows"], state["gru"])
+        return self.head(x), {"windows": state["windows"] + 1, "gru": gru, "lstm": lstm}
+
+
+def test_a_state_with_its_layers_first_resumes_with_any_split_of_the_batch(files):
+    settings = {key: value for key, value in small("text_lstm", files).items() if "network" not in key}
+    settings |= {"model.network": f"{__name__}.LayersFirst", "data.batch_size": 2, "trainer.accumulate_grad_batches": 3}
+    whole = project.fit("text_lstm", settings)
+    with interrupted_in(3):
+        project.fit("text_lstm", settings | {"run_dir": "run"})
+    shutil.copytree("run", "split")
+    assert_same_run(whole, project.resume("run"))
+    split = project.resume("split", {"data.batch_size": 3, "trainer.accumulate_grad_batches": 2})
+    torch.testing.assert_close(checkpoint(split)["state_dict"], checkpoint(whole)["state_dict"], atol=1e-4, rtol=0)
 
 
 def test_evaluating_in_windows_equals_one_long_sequence(files):

@@ -6,11 +6,12 @@ from torch import Tensor, nn
 
 from ..batch import DataInfo
 from ..weights import head_of, load_matching
+from .base import TaskInterface
 
 Weights = dict[str, Any]
 
 
-def inherit(task: Any, weights: Weights, earlier: dict[str, Any] | None, source: str) -> list[str]:
+def inherit(task: TaskInterface, weights: Weights, earlier: dict[str, Any] | None, source: str) -> list[str]:
     """Load what suits the task, and start its average from there. `earlier` describes the data of those weights."""
     if weights.keys().isdisjoint(task.state_dict()):  # an export has the network alone
         weights = {f"network.{name}": value for name, value in weights.items()}

@@ -12,6 +12,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from ..errors import InputError, suggestion
 from ..planning import planned_steps
 from ..weights import layer_of
+from .base import TaskInterface
 
 Group = dict[str, Any]
 BOOKKEEPING = ("params", "members", "configured")  # the keys of a group that are no settings
@@ -55,7 +56,7 @@ def freeze_parameters(network: nn.Module, frozen: list[str] | float) -> list[str
     return still
 
 
-def groups_of(task: Any, without: Iterable[nn.Parameter] = ()) -> list[Group]:
+def groups_of(task: TaskInterface, without: Iterable[nn.Parameter] = ()) -> list[Group]:
     """Of the trainable parameters: the network's and then the task's own, each split by its factor on the rate."""
     names = {parameter: name for name, parameter in task.named_parameters()}
     check_patterns("model.rates", task.rates, [name.removeprefix("network.") for name in names.values()])
@@ -76,7 +77,7 @@ def groups_of(task: Any, without: Iterable[nn.Parameter] = ()) -> list[Group]:
     return list(groups.values())
 
 
-def own_groups(task: Any) -> list[Group]:
+def own_groups(task: TaskInterface) -> list[Group]:
     inside = set(task.network.parameters())
     own = [parameter for parameter in task.parameters() if parameter.requires_grad and parameter not in inside]
     vectors = {"name": "vectors", "params": [p for p in own if p.ndim < 2]}
@@ -86,7 +87,7 @@ def own_groups(task: Any) -> list[Group]:
     ]
 
 
-def settle(group: Group, task: Any) -> None:
+def settle(group: Group, task: TaskInterface) -> None:
     """Set a new group's rate, and note what the config asked for."""
     group["initial_lr"] = group["lr"] = group["lr"] * group["factor"]
     settings = {key: value for key, value in group.items() if key not in BOOKKEEPING}
@@ -95,7 +96,7 @@ def settle(group: Group, task: Any) -> None:
         group["initial_lr"] = group["lr"] = task.tuned_lr * group["factor"]
 
 
-def grouped_optimizer(task: Any) -> Optimizer:
+def grouped_optimizer(task: TaskInterface) -> Optimizer:
     optimizer = task.make_optimizer(groups_of(task))
     for group in optimizer.param_groups:
         settle(group, task)
@@ -103,7 +104,7 @@ def grouped_optimizer(task: Any) -> Optimizer:
     return optimizer
 
 
-def adopt(optimizer: Optimizer, task: Any) -> None:
+def adopt(optimizer: Optimizer, task: TaskInterface) -> None:
     """Add the parameters that have become trainable since, unless the callback that unfroze them has."""
     known = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     for group in groups_of(task, without=known):
@@ -111,7 +112,7 @@ def adopt(optimizer: Optimizer, task: Any) -> None:
         settle(optimizer.param_groups[-1], task)
 
 
-def reconcile(task: Any, optimizer: Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
+def reconcile(task: TaskInterface, optimizer: Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
     """Before a checkpoint is loaded. Its groups stand, but for the settings that the config has changed since."""
     fresh = {group["name"]: group["configured"] for group in optimizer.param_groups if "configured" in group}
     stored = [dict(group) for group in saved["param_groups"]]
@@ -140,7 +141,7 @@ def reconcile(task: Any, optimizer: Optimizer, saved: dict[str, Any]) -> dict[st
 class Scheduler(LRScheduler):
     """The rate is a pure function of the task's `updates`, so there is nothing to save."""
 
-    def __init__(self, optimizer: Optimizer, task: Any) -> None:
+    def __init__(self, optimizer: Optimizer, task: TaskInterface) -> None:
         self.optimizer, self.task = optimizer, task
         self.total = planned_steps(task.trainer)
         self.follow()

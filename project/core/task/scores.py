@@ -1,15 +1,20 @@
 """A task's evaluation: the running totals of each set of weights, and their report."""
 
+# mypy: disable-error-code=override
+# Lightning's hooks take any module, and these take a task.
+
 import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import torch
+from lightning import Trainer
 from torch import Tensor, nn
 from torchmetrics import Metric, SumMetric
 
-from .training import Companion
+from ..callback import CoreCallback
+from .base import TaskInterface
 
 
 class Scores:
@@ -33,15 +38,19 @@ class Scores:
             return {"loss": self.total.compute() / self.count.compute()} | values
 
 
-class Scoring(Companion):
+class Scoring(CoreCallback):
     """Logs before the task's own `on_validation_epoch_end`, which thus finds the figures in `callback_metrics`."""
 
     def __init__(self) -> None:
         self.scores: dict[str, tuple[nn.Module, Scores]] = {}
         self.weights = ""  # `raw_` while the raw weights are being evaluated beside the average
         self.used = False  # a task's own `validation_step` may log in its own way
+        self.testing = False
 
-    def on_validation_epoch_start(self, trainer: Any, task: Any) -> None:
+    def setup(self, trainer: Trainer, task: TaskInterface, stage: str) -> None:
+        self.testing = stage == "test"
+
+    def on_validation_epoch_start(self, trainer: Trainer, task: TaskInterface) -> None:
         networks = {"": task.evaluated} | ({} if task.averaged is None else {"raw_": task.network})
         self.scores = {name: (network, Scores(task.metrics(), task.device)) for name, network in networks.items()}
         self.used, task.tables = False, {}
@@ -54,11 +63,13 @@ class Scoring(Companion):
         finally:
             self.weights = ""
 
-    def name_for(self, name: str, testing: bool) -> str:
+    def name_for(self, name: str) -> str:
+        if not (self.testing or self.weights):
+            return name
         stage, rest = re.fullmatch(r"((?:val|test)[/_])?(.*)", name, flags=re.DOTALL).groups("")  # type: ignore[union-attr]
-        return (stage.replace("val", "test") if testing else stage) + self.weights + rest
+        return (stage.replace("val", "test") if self.testing else stage) + self.weights + rest
 
-    def on_validation_epoch_end(self, trainer: Any, task: Any) -> None:
+    def on_validation_epoch_end(self, trainer: Trainer, task: TaskInterface) -> None:
         stage = "test" if trainer.testing else "val"
         dtype = torch.float64 if task.dtype == torch.float64 else torch.float32
         scored, self.scores = self.scores if self.used else {}, {}
@@ -71,5 +82,8 @@ class Scoring(Companion):
                 elif not weights:
                     task.tables[f"{stage}/{name}"] = value
 
-    on_test_epoch_start: Any = on_validation_epoch_start
-    on_test_epoch_end: Any = on_validation_epoch_end
+    def on_test_epoch_start(self, trainer: Trainer, task: TaskInterface) -> None:
+        self.on_validation_epoch_start(trainer, task)
+
+    def on_test_epoch_end(self, trainer: Trainer, task: TaskInterface) -> None:
+        self.on_validation_epoch_end(trainer, task)
