@@ -1,4 +1,4 @@
-"""A real SLURM of one node, with a config, ports and a key of its own. No test ever reaches the machine's cluster."""
+"""A real SLURM on this machine, with a config, ports and a key of its own. No test ever reaches the machine's cluster."""
 
 import getpass
 import os
@@ -23,43 +23,53 @@ def free_ports(count):
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
-def configuration(home, prefix):
-    host, user, ports = socket.gethostname().partition(".")[0], getpass.getuser(), free_ports(2)
+def configuration(home, prefix, nodes):
+    host, user, ports = socket.gethostname().partition(".")[0], getpass.getuser(), free_ports(1 + len(nodes))
     settings = {
         "ClusterName": "test",
         "SlurmctldHost": f"{host}(127.0.0.1)",
         "SlurmctldPort": ports[0],
-        "SlurmdPort": ports[1],
         "SlurmUser": user,
         "SlurmdUser": user,
         "AuthInfo": f"socket={home}/munge,cred_expire=10",  # a requeued job waits for so long
         "StateSaveLocation": home,
-        "SlurmdSpoolDir": home,
+        "SlurmdSpoolDir": home / "%n",
         "SlurmctldPidFile": home / "controller.pid",
-        "SlurmdPidFile": home / "node.pid",
+        "SlurmdPidFile": home / "%n.pid",
         "MailProg": "/bin/true",
         "ProctrackType": "proctrack/linuxproc",
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_CPU",
         "SchedulerParameters": "sched_interval=1,batch_sched_delay=0",
         "SlurmdParameters": "config_overrides",
-        "NodeName": f"localhost NodeHostname={host} NodeAddr=127.0.0.1 CPUs=4",
-        "PartitionName": "main Nodes=localhost Default=YES",
+        "PreemptType": "preempt/partition_prio",
+        "PreemptMode": "REQUEUE",
+        "GresTypes": "gpu",
     }
     for plugins in prefix.glob("lib/*/slurm-wlm"):  # Debian's packages, wherever they were unpacked
         settings["PluginDir"] = plugins
-    return "".join(f"{key}={value}\n" for key, value in settings.items())
+    lines = [f"{key}={value}" for key, value in settings.items()]
+    for node, port in zip(nodes, ports[1:], strict=True):
+        lines.append(f"NodeName={node} NodeHostname={host} NodeAddr=127.0.0.1 Port={port} CPUs=4 Gres=gpu:4")
+    lines.append("PartitionName=main Nodes=ALL Default=YES GraceTime=600")
+    lines.append("PartitionName=urgent Nodes=ALL PriorityTier=2")  # its jobs preempt those of main
+    return "\n".join(lines) + "\n"
 
 
 @contextmanager
-def cluster():
+def cluster(size=1):
+    """Each node has four GPUs that are empty files: SLURM counts them and hands them out."""
+    nodes = ["localhost", *(f"node{number}" for number in range(1, size))]  # the ranks meet at the first one's name
     if missing := [name for name in ("munged", "slurmctld", "slurmd", "sbatch") if not shutil.which(name)]:
         pytest.skip(f"needs SLURM's {', '.join(missing)}; on Debian, `source .ci/slurm` provides them")
     programs = Path(shutil.which("slurmd")).parent
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         home.chmod(0o755)
-        (home / "slurm.conf").write_text(configuration(home, programs.parent))
+        (home / "slurm.conf").write_text(configuration(home, programs.parent, nodes))
+        (home / "gres.conf").write_text(f"Name=gpu File={home}/gpu[0-3]\n")
+        for number in range(4):
+            (home / f"gpu{number}").touch()
         (home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # v2 would ask systemd for a scope
         (home / "key").touch(0o600)
         (home / "key").write_bytes(os.urandom(64))
@@ -80,10 +90,11 @@ def cluster():
         start("munged", "--foreground", "--force", *(f"--{key}={home / name}" for key, name in files.items()))
         wait_for((home / "munge").exists)
         start("slurmctld", "-D")
-        start("slurmd", "-D", "-N", "localhost", "-d", min(programs.glob("slurmstepd*")))
+        for node in nodes:
+            start("slurmd", "-D", "-N", node, "-d", min(programs.glob("slurmstepd*")))
         wait_for(lambda: ask("sinfo", "--noheader", "--format=%T") == "idle")
         try:
             yield
         finally:
-            ask("scancel", "--partition=main")
+            ask("scancel", f"--user={getpass.getuser()}")
             until(lambda: not ask("squeue", "--noheader"))

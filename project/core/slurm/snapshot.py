@@ -28,26 +28,26 @@ def own_modules() -> dict[Path, Path]:
     return found
 
 
-def mirror(source: Path, target: Path, packages: set[Path]) -> None:
+def copy_code(source: Path, target: Path, packages: set[Path]) -> None:
     """Copy the Python files and packages. All else is linked, as code may look for its data beside itself."""
-    target.mkdir(exist_ok=True)
+    target.mkdir(source.stat().st_mode | 0o700, exist_ok=True)
     for entry in source.iterdir():
         copy = target / entry.name
         if entry.name.startswith((".", "__pycache__")) or os.path.lexists(copy):
             continue
         if entry.suffix == ".py" and entry.is_file():
-            shutil.copyfile(entry, copy)
+            shutil.copy(entry, copy)
         elif entry in packages or os.path.isfile(entry / "__init__.py"):
-            mirror(entry, copy, packages)
+            copy_code(entry, copy, packages)
         elif not target.resolve().is_relative_to(entry.resolve()):  # a link to a folder above would be a loop
             copy.symlink_to(entry)
 
 
 def snapshot(target: Path) -> None:
     """Of this package, and of the user's own code that has been imported. Put `target` first on the Python path."""
-    shutil.rmtree(target, ignore_errors=True)
+    target.mkdir(0o700)  # a folder above the sources may be all that keeps others from reading them
     shutil.copytree(PACKAGE, target / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__", "_template"))
     modules = own_modules()
     packages = {folder for file in modules for folder in file.parents}
     for root in dict.fromkeys(modules.values()):
-        mirror(root, target, packages)
+        copy_code(root, target, packages)

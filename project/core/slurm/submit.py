@@ -1,10 +1,12 @@
 """Queues a run, or a sweep, on SLURM: check it, store it with its code and its job script, and call sbatch."""
 
+import itertools
 import math
-import re
+import os
 import shlex
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from ..engine.experiment import Experiment, for_training
 from ..engine.flags import ONE_DEVICE
 from ..engine.resume import plan as resuming
 from ..errors import InputError
-from ..runs.files import atomic, write_json, writing
+from ..runs.files import write_json, writing
 from ..runs.folder import JOB_CODE, RunFolder, holds_run, lock
 from ..runs.provenance import SUBMITTED_FROM, git
 from ..settings import schema
@@ -20,10 +22,12 @@ from ..settings.compose import Settings, flatten, merge, nest
 from ..settings.yaml_text import to_yaml
 from ..sweeps.grid import label
 from ..sweeps.sweep import Sweep, checking, without_launcher
-from .job_script import job_script
+from .job_script import job_script, with_defaults
+from .resources import VARIABLES, layout, with_variables
 from .snapshot import snapshot
 
 CONFIG, SCRIPT, JOB_ID = "job.yaml", "job.sh", "job.id"
+HISTORY = "job_history"  # a numbered folder for each earlier submission
 WORKERS = 8  # the most jobs in a sweep's array, unless `array` is given
 # A login node has none of the job's hardware.
 ON_THIS_MACHINE = ONE_DEVICE | {"trainer.accelerator": "cpu", "trainer.precision": None}
@@ -33,21 +37,6 @@ def check(settings: Settings) -> tuple[Settings, Experiment]:
     """Build the run, which also prepares its data. Returns all its settings, and what was built."""
     with without_launcher():
         return schema.resolve(settings), for_training(merge(settings, ON_THIS_MACHINE))
-
-
-def layout(settings: Settings, options: dict[str, str]) -> dict[str, str]:
-    """Lightning wants a task for each device. What the options leave open comes from their GPUs, or from the config."""
-    if "ntasks" in options or "ntasks-per-gpu" in options:
-        raise InputError("Lightning needs as many tasks on each node; give --slurm nodes=N and ntasks-per-node=N")
-    nodes = options.get("nodes", str(settings["trainer.num_nodes"]))
-    asked = options.get("gpus-per-node") or options.get("gres", "").partition("gpu")[2].partition(",")[0]
-    if not asked and nodes == "1":
-        asked = options.get("gpus", "")
-    gpus, devices = re.search(r"(?:^|:)(\d+)$", asked), settings["trainer.devices"]
-    tasks = gpus[1] if gpus else str(len(devices) if isinstance(devices, list) else devices)
-    if not (tasks.isdigit() or "ntasks-per-node" in options):
-        raise InputError(f"trainer.devices is {devices}, which SLURM cannot count; add --slurm gpus-per-node=N")
-    return {"nodes": nodes, "ntasks-per-node": tasks}
 
 
 def submit_run(settings: Settings, run_dir: Path, options: dict[str, str]) -> str | None:
@@ -60,7 +49,7 @@ def submit_run(settings: Settings, run_dir: Path, options: dict[str, str]) -> st
         if run.summary["status"] == "finished" and not changed.keys() & resuming.LIMITS:
             return None
     words = ["fit", "--config", run_dir / CONFIG, "--run_dir", run_dir, "--resume"]
-    return queue(words, settings, run_dir, layout(resolved, options) | options)
+    return queue(words, settings, run_dir, layout(resolved, with_variables(options)))
 
 
 def submit_sweep(sweep: Sweep, sweep_words: Sequence[str], options: dict[str, str]) -> str:
@@ -74,7 +63,8 @@ def submit_sweep(sweep: Sweep, sweep_words: Sequence[str], options: dict[str, st
             raise InputError(f"trial {label(changes)}: {error}") from error
     jobs = min(WORKERS, math.ceil(sweep.size / sweep.parallel))
     words = ["sweep", "--config", sweep.run_dir / CONFIG, "--run_dir", sweep.run_dir, *sweep_words]
-    return queue(words, sweep.base, sweep.run_dir, {"array": f"0-{jobs - 1}", "nodes": "1", "ntasks": "1"} | options)
+    array = {"array": f"0-{jobs - 1}", "nodes": "1", "ntasks": "1"}
+    return queue(words, sweep.base, sweep.run_dir, array | with_variables(options))
 
 
 def refuse_if_queued(run_dir: Path) -> None:
@@ -85,24 +75,59 @@ def refuse_if_queued(run_dir: Path) -> None:
             raise InputError(f"job {job} is still queued or running in {run_dir}; wait for it, or: scancel {job}")
 
 
-def queue(words: Sequence[object], settings: Settings, run_dir: Path, options: dict[str, str]) -> str:
-    files = {SCRIPT: job_script(words, run_dir, options), CONFIG: to_yaml(nest(settings))}
-    refuse_if_queued(run_dir)
-    for name, text in files.items():
-        with atomic(run_dir / name, InputError) as partial:
-            partial.write_text(text, encoding="utf-8", errors="surrogateescape")
-    with writing(run_dir / JOB_CODE, InputError):
-        snapshot(run_dir / JOB_CODE)
-    write_json(run_dir / JOB_CODE / SUBMITTED_FROM, git(), InputError)
+def set_aside(run_dir: Path) -> None:
+    """The earlier submission may hold the only copy of the code that the run began with."""
+    earlier = [name for name in (JOB_CODE, SCRIPT, CONFIG, JOB_ID) if (run_dir / name).exists()]
+    if earlier:
+        folders = (run_dir / HISTORY / str(number) for number in itertools.count(1))
+        folder = next(folder for folder in folders if not folder.exists())
+        folder.mkdir(parents=True)
+        for name in earlier:
+            (run_dir / name).rename(folder / name)
 
-    script = shlex.quote(str(run_dir / SCRIPT))
+
+def store(files: dict[str, str], run_dir: Path) -> None:
+    """The job's files and code. Only their owner can read them, as settings may hold a password."""
+    with writing(run_dir, InputError):
+        run_dir.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".job", dir=run_dir) as scratch:
+            new = Path(scratch)
+            snapshot(new / JOB_CODE)
+            write_json(new / JOB_CODE / SUBMITTED_FROM, git(), InputError)
+            for name, text in files.items():
+                (new / name).touch(0o600)
+                (new / name).write_text(text, encoding="utf-8", errors="surrogateescape")
+            set_aside(run_dir)
+            for name in (JOB_CODE, *files):
+                (new / name).rename(run_dir / name)
+
+
+def sbatch(script: Path, options: dict[str, str]) -> str:
+    """The options are in the script too, but only those of the command line beat the `SBATCH_*` variables."""
+    quoted = shlex.quote(str(script))
     if not shutil.which("sbatch"):
-        raise InputError(f"there is no sbatch on this machine, so nothing is queued; the job's script is {script}")
-    done = subprocess.run(["sbatch", "--parsable", run_dir / SCRIPT], capture_output=True, text=True, errors="replace")
+        raise InputError(f"there is no sbatch on this machine, so nothing is queued; the job's script is {quoted}")
+    words = [f"--{key}={value}" if value else f"--{key}" for key, value in options.items()]
+    done = subprocess.run(
+        ["sbatch", "--parsable", *words, script],
+        env={name: value for name, value in os.environ.items() if name not in VARIABLES},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
     if done.returncode:
         said = "\n".join(done.stderr.strip().splitlines()[:3])
-        raise InputError(f"sbatch refused {script}; change the --slurm options\n{said}")
-    job = done.stdout.strip().rpartition("\n")[2].partition(";")[0]
+        raise InputError(f"sbatch refused {quoted}; change the --slurm options\n{said}")
+    return done.stdout.strip().rpartition("\n")[2].partition(";")[0]
+
+
+def queue(words: Sequence[object], settings: Settings, run_dir: Path, options: dict[str, str]) -> str:
+    options = with_defaults(options, run_dir)
+    files = {SCRIPT: job_script(words, run_dir, options), CONFIG: to_yaml(nest(settings))}
+    refuse_if_queued(run_dir)
+    store(files, run_dir)
+    job = sbatch(run_dir / SCRIPT, options)
     with writing(run_dir / JOB_ID):
         (run_dir / JOB_ID).write_text(f"{job}\n")
     return job
