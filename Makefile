@@ -4,7 +4,6 @@ BIN := .venv/bin
 LOWEST ?= .venv-lowest
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 QUICK := -m "not slow and not exhaustive"
-RECIPE ?= $(firstword $(wildcard configs/checkpointed_mlp.yaml) $(wildcard configs/*.yaml))
 
 # .venv is made anew if its Python is missing or too old, or is not the version that `make PYTHON=...` asks for.
 VERSION := -c 'import sys; sys.version_info >= (3, 11) and print("%d.%d" % sys.version_info[:2])' 2>/dev/null
@@ -12,7 +11,11 @@ FOUND := $(shell $(BIN)/python $(VERSION))
 ASKED := $(if $(filter command,$(origin PYTHON)),$(shell $(PYTHON) $(VERSION)),$(FOUND))
 VENV := $(if $(filter $(ASKED),$(FOUND)),,venv)
 
-.PHONY: run install test quick lowest exhaustive lint format notebooks bench gpu venv
+.PHONY: run install test quick lowest exhaustive lint format notebooks venv
+
+# The RECIPE of `make run`, and the targets that only this repository has.
+-include own.mk
+.DEFAULT_GOAL := run
 
 run: .venv/.run
 	$(BIN)/python -m project.cli fit --config $(RECIPE)
@@ -44,12 +47,6 @@ format: install
 
 notebooks: install
 	$(BIN)/python notebooks/refresh.py
-
-bench: install
-	$(BIN)/python -m benchmarks
-
-gpu: install
-	$(BIN)/python -m benchmarks gpu
 
 venv:
 	@test -n "$$($(PYTHON) $(VERSION))" || \

@@ -20,6 +20,7 @@ COMMANDS = {
     "compare": ("project.core.commands.compare", "set runs side by side"),
     "bench": ("project.core.commands.bench", "measure training and inference throughput"),
     "new": ("project.scaffold.command", "write a renamed project of your own"),
+    "upgrade": ("project.core.commands.upgrade", "merge in what has changed in the template"),
     "recipes": ("project.core.commands.recipes", "list the recipes"),
 }
 

@@ -1,123 +1,162 @@
-"""Which of the template's files a new project gets. Each is known by its path in a checkout."""
+"""Which of the template's files a project gets. They are given by their paths, and already have the project's name."""
 
+import ast
 import json
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatch
-from pathlib import Path
+from functools import cache
+from pathlib import PurePosixPath
 
-from project.core.settings.compose import PACKAGE, ROOT, compose
+from project.core.errors import InputError, suggestion
+from project.core.settings.yaml_text import from_yaml
 
-OLD = PACKAGE.name
-AROUND = ("pyproject.toml", "constraints.txt", "Makefile", ".gitignore", ".pre-commit-config.yaml", ".ci", ".github")
-FOLDERS = ("configs", "docs", "notebooks", "tests")
-FOR_NOTEBOOKS = ("notebooks/refresh.py", "notebooks/.gitignore")
-LITTER = ("__pycache__", "_template", ".ipynb_checkpoints", ".DS_Store", "runs", "wandb")
+Files = dict[str, bytes]
 
-RESEARCH = (f"{OLD}/networks/*", f"{OLD}/data/*", f"{OLD}/tasks/*", f"{OLD}/optim.py", f"{OLD}/hub.py")
-TASK = f"{OLD}/tasks/base.py"
-ONLY_WITH = {"tests/tiny_models.py": f"{OLD}/hub.py"}
-# These make and check the template's own releases.
-NEVER = (f"{OLD}/scaffold/*", ".ci/installed", ".ci/slurm", "tests/fixtures/*")
-SLOW = ("tests/toy.*",)  # the tests that train it take minutes together
-# The tests of the research. The machinery's take many minutes, and stay with the template.
-TESTS = (
-    "tests/data/*",
-    "tests/networks/*",
-    "tests/tasks/*",
-    "tests/test_optim.py",
-    "tests/test_gpu.py",
-    "tests/test_recipes.py",
+# In these patterns, `*` goes into subfolders.
+ALWAYS = (
+    *(".ci/run", ".github/*", ".gitignore", ".pre-commit-config.yaml", "Makefile", "constraints.txt", "pyproject.toml"),
+    *("CHANGELOG.md", "docs/*", "configs/overlays/*", "notebooks/refresh.py", "notebooks/.gitignore"),
 )
+EXAMPLES = ("notebooks/*.ipynb", "configs/sweeps/*")
+# Besides the tests that mirror the research. The core's take many minutes, and stay with the template.
+TESTS = ("tests/conftest.py", "tests/test_recipes.py", "tests/test_gpu.py")
+NO_HELPERS = ("tests/core/*", "tests/fixtures/*")
 
 
 def matches(path: str, patterns: Iterable[str]) -> bool:
     return any(fnmatch(path, pattern) for pattern in patterns)
 
 
-def template_files() -> dict[str, Path]:
-    tops = {OLD: PACKAGE} | {name: ROOT / name for name in AROUND + FOLDERS}
-    found = {
-        Path(name, file.relative_to(top)).as_posix(): file
-        for name, top in tops.items()
-        for file in ([top] if top.is_file() else sorted(top.rglob("*")))
-    }
-    return {
-        path: file
-        for path, file in found.items()
-        if file.is_file()
-        and not {*LITTER} & {*path.replace("core/runs/", "").split("/")}
-        and not path.startswith("notebooks/data/")
-    }
+def recipes_in(files: Files) -> list[str]:
+    return [found[1] for path in files if (found := re.fullmatch(r"configs/([^/]+)\.yaml", path))]
+
+
+@cache
+def parsed(path: str, content: bytes) -> ast.Module:
+    if not path.endswith(".ipynb"):
+        return ast.parse(content, path)
+    cells = ["".join(cell["source"]) for cell in json.loads(content)["cells"] if cell["cell_type"] == "code"]
+    return ast.parse(re.sub(r"(?m)^( *)[%!].*", r"\1pass", "\n".join(cells)), path)  # without IPython's magics
+
+
+def strings(tree: ast.AST) -> list[str]:
+    return [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str)]
 
 
 class Selection:
-    """The machinery, the recipes with all that they import, and then the tests and notebooks that need no more."""
+    """The core, the recipes with all that they import, and then the examples and tests that need no more.
 
-    def __init__(self, recipes: Sequence[str]) -> None:
-        self.recipes, self.files = recipes, template_files()
-        self.kept = {
-            path
-            for path in self.files
-            if matches(path, [*AROUND, ".ci/*", ".github/*", "configs/overlays/*", *FOR_NOTEBOOKS])
-        }
-        self.kept = {path for path in self.kept if not matches(path, NEVER)}
-        self.add_package()
-        self.add_examples()
-        self.add_tests()
+    `previous` is the project as it was last generated. Its research stays for as long as the template has it, since
+    stored runs and the user's code may need it; and a recipe that the template has dropped is taken from there.
+    """
 
-    def text(self, path: str) -> str:
-        return self.files[path].read_text(encoding="utf-8-sig", errors="replace")
+    def __init__(self, name: str, keep: Sequence[str], template: Files, previous: Files) -> None:
+        self.name, self.template, self.files = name, template, previous | template
+        offered = sorted(recipes_in(self.files))
+        for recipe in keep:
+            if recipe not in offered:
+                raise InputError(f"there is no recipe {recipe}{suggestion(recipe, offered, cutoff=0)}")
+        self.recipes = list(keep or offered)
+        self.kept = {path for path in template if matches(path, [*ALWAYS, f"{name}/core/*"])}
+        package = {path for path in template if path.startswith(f"{name}/")} - self.kept
+        self.add_research(package & previous.keys() if keep else package)
+        self.add_tests_and_examples()
 
-    def modules_in(self, text: str) -> set[str]:
-        """The files behind a text's dotted paths, and behind its `from a import b`."""
-        dotted = re.findall(rf"\b(?:{OLD}|tests)(?:\.\w+)+", text)
-        for module, in_brackets, in_line in re.findall(r"from ([\w.]+) import (?:\(([^)]*)|(.*))", text):
-            dotted += [f"{module}.{name}" for name in re.findall(r"\w+", in_brackets or in_line)]
-        split = [name.split(".") for name in dotted]
-        return {
-            "/".join(parts[:end]) + ".py" for parts in split for end in range(2, len(parts) + 1)
-        } & self.files.keys()
+    def contents(self) -> Files:
+        return {path: self.pruned(path) if self.table(path) else self.files[path] for path in sorted(self.kept)}
 
-    def imports(self, path: str) -> set[str]:
-        statements = re.findall(r"^ *(?:from \S+ )?import (?:\([^)]*\)|.*)", self.text(path), flags=re.MULTILINE)
-        return self.modules_in("\n".join(statements))
+    def add_research(self, paths: set[str]) -> None:
+        name = self.name
+        # Each of the package's folders is there even if it is empty, to show where the user's own code goes.
+        paths |= {path for path in self.template if re.fullmatch(rf"{name}/((\w+/)?__init__|cli|api)\.py", path)}
+        paths |= {module for _, module in self.table(f"{name}/cli.py").values()} & self.template.keys()
+        for recipe in self.recipes:
+            paths |= {f"configs/{recipe}.yaml", f"tests/recipes/{recipe}.yaml"} & self.files.keys()
+        self.kept |= self.with_needs(paths)
+        if f"{name}/tasks/base.py" in self.kept:  # with `Task` come the classes behind `fit(network=..., dataset=...)`
+            self.kept |= self.with_needs(self.modules(strings(self.tree(f"{name}/api.py"))))
+
+    def add_tests_and_examples(self) -> None:
+        """Each goes along with its helpers, unless one of them needs a recipe or a module that is left out."""
+        research = {PurePosixPath(path).parts[1] for path in self.template if path.startswith(f"{self.name}/")}
+        mirrors = [f"tests/test_{top}" if "." in top else f"tests/{top}/*" for top in research - {"core", "cli.py"}]
+        for path in self.template:
+            if matches(path, [*TESTS, *mirrors, *EXAMPLES]) and not path.endswith("/__init__.py"):
+                group = self.with_needs({path})
+                if all(need.startswith("tests/") and not matches(need, NO_HELPERS) for need in group - {path}):
+                    self.kept |= group
+
+    def with_needs(self, paths: set[str]) -> set[str]:
+        found: set[str] = set()
+        while paths := paths - found - self.kept:
+            found |= paths
+            paths = {need for path in paths for need in self.needs(path)}
+        return found
 
     def needs(self, path: str) -> set[str]:
-        """The modules that a file names, and the configs in quotes, unless it goes through whichever recipes there are."""
-        text = self.text(path)
-        if path.endswith(".ipynb"):
-            text = "".join(line for cell in json.loads(text)["cells"] for line in cell["source"])
-        words = [] if re.search(r"recipes\(\)|test_recipes import", text) else re.findall(r'"([\w.]+)(?="| --)', text)
-        configs = {config for word in words for config in (f"configs/{word}.yaml", f"tests/{word}")}
-        return self.modules_in(text) | configs & self.files.keys()
+        if path.endswith(".yaml"):
+            words = re.findall(r"[\w.]+", str(from_yaml(self.files[path])))
+            return self.modules(words) | (self.recipes_named(words) if matches(path, EXAMPLES) else set())
+        if not path.endswith((".py", ".ipynb")):
+            return set()
+        tree, place = self.tree(path), PurePosixPath(path)
+        needs = {f"{folder}/__init__.py" for folder in place.parents} & self.files.keys()
+        imported = []
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                imported += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                above = place.parts[: -node.level] if node.level else ()
+                imported += [".".join(filter(None, [*above, node.module, alias.name])) for alias in node.names]
+        needs |= self.modules(imported)
+        if path.startswith(f"{self.name}/"):
+            return needs
+        # Tests and notebooks also give classes and files by name. Those that go through all recipes need none.
+        words = [word for text in strings(tree) for word in re.findall(r"[\w.]+", text)]
+        needs |= self.modules(words) | {f"tests/{word}" for word in words} & self.files.keys()
+        needs |= {"tests/fixtures/"} if "fixtures" in words else set()
+        needs |= {"benchmarks/" for module in imported if module.partition(".")[0] == "benchmarks"}
+        if not any(module.endswith(".recipes") or ".test_recipes." in module for module in imported):
+            needs |= self.recipes_named(strings(tree))
+        return needs
 
-    def add_with_imports(self, paths: set[str]) -> None:
-        while paths:
-            self.kept |= paths
-            paths = {module for path in paths for module in self.imports(path)} - self.kept
+    def recipes_named(self, words: Iterable[str]) -> set[str]:
+        return {f"configs/{word}.yaml" for word in words} & self.files.keys()
 
-    def add_package(self) -> None:
-        package = [path for path in self.files if path.startswith(f"{OLD}/") and not matches(path, NEVER)]
-        self.kept |= {path for path in package if path.endswith("/__init__.py")}
-        self.add_with_imports({path for path in package if not matches(path, [*RESEARCH, *ONLY_WITH])})
-        for recipe in self.recipes:
-            self.kept |= {f"configs/{recipe}.yaml", f"tests/recipes/{recipe}.yaml"} & self.files.keys()
-            self.add_with_imports(self.modules_in(str(compose(recipe))))
-        if TASK in self.kept:  # then so are the classes behind `fit(network=..., dataset=...)`
-            self.add_with_imports(self.modules_in(self.text(f"{OLD}/api.py")))
-        self.kept |= {path for path, reason in ONLY_WITH.items() if reason in self.kept}
+    def modules(self, dotted_names: Iterable[str]) -> set[str]:
+        """The files behind names such as `lab.networks.gpt.GPT`."""
+        found = set()
+        for parts in (name.split(".") for name in dotted_names):
+            for end in range(1, len(parts)):
+                folder = "/".join(parts[:end])
+                found |= {f"{folder}/{parts[end]}.py", f"{folder}/{parts[end]}/__init__.py"}
+                found |= {
+                    module for key, (_, module) in self.table(f"{folder}/__init__.py").items() if key == parts[end]
+                }
+        return found & self.files.keys()
 
-    def add_examples(self) -> None:
-        examples = [path for path in self.files if matches(path, ["notebooks/*.ipynb", "configs/sweeps/*"])]
-        self.kept |= {path for path in examples if self.needs(path) <= self.kept}
+    def tree(self, path: str) -> ast.Module:
+        return parsed(path, self.files[path])
 
-    def add_tests(self) -> None:
-        """A test goes along with its helpers, if these need nothing of the package that is left out."""
-        tests = [path for path in self.files if matches(path, TESTS) and "/test_" in path]
-        for test in ["tests/conftest.py", *tests]:
-            group = {test}
-            while more := {need for path in group if path not in self.kept for need in self.needs(path)} - group:
-                group |= more
-            if all(path.startswith("tests/") and not matches(path, NEVER + SLOW) for path in group - self.kept):
-                self.kept |= group - ONLY_WITH.keys() | {str(Path(test).with_name("__init__.py"))}
+    def table(self, path: str) -> dict[str, tuple[range, str]]:
+        """The commands of `cli.py`, or the names that an `__init__.py` imports on first use: their lines and modules."""
+        if path not in self.files or not re.fullmatch(rf"{self.name}/(cli|(?!core/).+/__init__)\.py", path):
+            return {}
+        return {
+            str(key.value): (range(key.lineno, (value.end_lineno or 0) + 1), f"{text.replace('.', '/')}.py")
+            for node in ast.walk(self.tree(path))
+            if isinstance(node, ast.Dict)
+            for key, value in zip(node.keys, node.values, strict=True)
+            for text in strings(value)[:1]
+            if isinstance(key, ast.Constant) and text.startswith(f"{self.name}.")
+        }
+
+    def pruned(self, path: str) -> bytes:
+        """A file with such a table, without the entries whose modules are left out."""
+        entries = self.table(path).values()
+        gone = [lines for lines, module in entries if module not in self.kept]
+        text = self.files[path].splitlines(keepends=True)
+        if len(gone) == len(entries):
+            return b"".join(text[: self.tree(path).body[0].end_lineno])  # the docstring
+        return b"".join(line for number, line in enumerate(text, 1) if not any(number in lines for lines in gone))

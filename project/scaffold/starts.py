@@ -1,15 +1,60 @@
-"""How to start a recipe without data of the user's own."""
+"""The part of a project that is the user's from the start: a README, the recipe of `make run`, and data to try it on."""
 
 import re
 import runpy
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from project.core.settings.compose import ROOT, compose, recipes
 
 SAMPLES = "samples"  # the folder of a new project's made-up data
+
+README = """\
+# {name}
+
+Experiments in PyTorch Lightning. A run is described by one YAML file and kept in one folder, and a stopped run resumes
+where it was. It needs Python 3.11 or newer, on Linux or macOS.
+
+```bash
+make run     # creates .venv, installs, and trains `{first}` for a few steps
+make test    # runs the tests; `make lint` checks style and types, and `make format` fixes the style
+```
+
+Then train a whole run. Press Ctrl-C when you like, and `resume` goes on.{samples}
+
+```bash
+source .venv/bin/activate
+python -m {name}.cli fit --config {start} --run_dir runs/first
+python -m {name}.cli resume runs/first
+python -m {name}.cli --help
+```
+
+Your research goes into `{name}/networks/`, `{name}/tasks/` and `{name}/data/`.
+The machinery in `{name}/core/` serves any LightningModule. The [manual](docs/README.md) covers both.
+
+To bring in the template's later changes, commit your work and run `python -m {name}.cli upgrade --from SOURCE`,
+with a checkout of the template or its git URL. Your edits stay.
+
+## Recipes
+
+A recipe is a config in `configs/`, with its cost and result in its header. It names classes, so trust one as you would
+trust code.
+
+| recipe | trains |
+|---|---|
+{recipes}
+"""
+
+OWN_TARGETS = """\
+# The Makefile includes this file, which is for your own targets.
+RECIPE ?= {start} --config debug
+
+.PHONY: gpu
+gpu: install
+\t$(BIN)/python -m pytest -m gpu
+"""
 
 
 def summary(recipe: str) -> str:
@@ -54,3 +99,18 @@ def write_samples(names: Iterable[str], folder: Path) -> None:
         if f"{SAMPLES}/books_16384" in wanted:  # Languini keeps its lists beside the folder
             for file in made.glob("file_list_*"):
                 shutil.move(file, folder / SAMPLES)
+
+
+def write_users_part(folder: Path, names: Sequence[str]) -> None:
+    first = easiest_first(names)[0]
+    samples = f" `{SAMPLES}/` holds a little made-up data\nin the right form; give `--data.path` your own."
+    readme = README.format(
+        name=folder.name,
+        first=first,
+        start=start(first),
+        samples=samples if sample_settings(first) else "",
+        recipes="\n".join(f"| `{name}` | {summary(name)} |" for name in names),
+    )
+    (folder / "README.md").write_text(readme, encoding="utf-8")
+    (folder / "own.mk").write_text(OWN_TARGETS.format(start=start(first)), encoding="utf-8")
+    write_samples(names, folder)

@@ -1,75 +1,99 @@
 """What `new` writes. `.ci/installed` runs the checks of such a project."""
 
+import json
 import re
 import shlex
+import shutil
+import signal
 import sys
-import tomllib
+import tempfile
 from pathlib import Path
 
 import pytest
 
-from project.core.settings.compose import ROOT, recipes
-from project.scaffold import create
-from project.scaffold.manual import MARK, Manual
+from project.core.errors import Interrupted
+from project.core.settings.compose import PACKAGE, ROOT, recipes
+from project.core.template import template_version
+from project.scaffold import writing
 from project.scaffold.selection import Selection
 from project.scaffold.starts import sample_settings, start, write_samples
+from project.scaffold.writing import files_in, renamed, template_files
 
 from tests.helpers import run_process
 
 
-def written(folder):
-    files = (path for path in Path(folder).rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_text(errors="replace") for path in files}
-
-
-def extras(files):
-    return tomllib.loads(files["pyproject.toml"])["project"]["optional-dependencies"].keys()
-
-
 def test_it_keeps_what_the_recipe_needs_and_changes_only_the_name_in_it(cli, monkeypatch):
-    monkeypatch.setattr(create, "reformat", lambda folder: False)
-    assert "make format run" in cli("new", "our_lab", "--keep", "text_lstm")
-    files = written("our_lab")
-    assert {"our_lab/networks/lstm.py", "our_lab/commands/generate.py", "tests/data/test_tape.py"} <= files.keys()
+    monkeypatch.setattr(writing, "reformat", lambda folder, paths: None)
+    cli("new", "our_lab", "--keep", "text_lstm")
+    files = files_in(Path("our_lab"), "**/*")
+    assert {"our_lab/networks/lstm.py", "tests/data/test_tape.py", "tests/test_recipes.py"} <= files.keys()
     assert not {"our_lab/networks/gpt.py", "our_lab/data/cifar.py", "tests/data/test_cifar.py"} & files.keys()
     assert [path.stem for path in Path("our_lab/configs").glob("*.yaml")] == ["text_lstm"]
-    assert "our_lab.cli fit --config text_lstm --data.path samples/corpus.txt" in files["README.md"]
-    assert "hf" in extras(files) and "parquet" not in extras(files)
-    assert "docs/resuming.md" in files and not {"docs/tables.md", "docs/performance.md"} & files.keys()
-    for name, text in files.items():
-        if name.endswith((".py", ".yaml")) and name not in ("our_lab/cli.py", "our_lab/data/__init__.py"):
-            assert text.replace("our_lab", "project") == (ROOT / name.replace("our_lab", "project")).read_text(), name
-        assert not re.search(r"(from|import( \w+,)*|-m|class_path:) project\b", text), name
+    assert b"our_lab.cli fit --config text_lstm --data.path samples/corpus.txt" in files["README.md"]
+    assert files_in(ROOT, "docs/**/*").keys() <= files.keys()
+    own = ("our_lab/cli.py", "our_lab/data/__init__.py", "our_lab/template.json", "docs/README.md", "README.md")
+    for path, content in files.items():
+        if path not in (*own, "own.mk", ".template-base") and not path.startswith("samples/"):
+            original = (ROOT / path.replace("our_lab", "project")).read_bytes()
+            assert content.replace(b"our_lab", b"project") == original, path
+        assert not re.search(rb"(from|import( \w+,)*|-m|class_path:) project\b(?!\.cli new)", content), path
+    record = json.loads(files["our_lab/template.json"])
+    assert (record["name"], record["keep"]) == ("our_lab", ["text_lstm"])
+    assert record["version"].startswith(template_version())
 
 
 @pytest.mark.slow
-def test_a_project_in_plain_lightning_has_no_task_and_no_data_module_and_trains(cli, files):
-    cli("new", "lab", "--keep", "gan")
-    code = written("lab")
-    assert not re.search(r"class (Task|DataModule)\b", "".join(code.values()))
-    assert [name for name in code if name.endswith(".ipynb")] == ["notebooks/own_module.ipynb"]
-    assert "hf" not in extras(code) and not re.search('"(new|generate)"', code["lab/cli.py"])
+def test_a_project_in_plain_lightning_has_the_core_byte_for_byte_and_no_task_and_trains(cli, files):
+    cli("new", "a_lab_with_a_rather_long_name", "--keep", "gan")
+    package = Path("a_lab_with_a_rather_long_name/a_lab_with_a_rather_long_name")
+    assert files_in(package, "core/**/*") == files_in(PACKAGE, "core/**/*")
+    assert [path.name for path in sorted(package.glob("tasks/*.py"))] == ["__init__.py", "gan.py"]
+    assert '"new"' not in (package / "cli.py").read_text() and (package.parent / "tests/test_recipes.py").exists()
     words = ["--config", "gan", "--config", "debug", "--model.side", 12, "--data.path", files / "idx"]
-    done = run_process(sys.executable, "-P", "-m", "lab.cli", "fit", *words, PYTHONPATH="lab")
+    done = run_process(sys.executable, "-P", "-m", f"{package.name}.cli", "fit", *words, PYTHONPATH=package.name)
     assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("keep", ["gan", "deep_mlp", "text_finetune", "table_classifier fashion_mnist", ""])
-def test_nothing_that_is_written_names_what_is_left_out(keep, cli):
-    cli("new", "lab", *(["--keep", *keep.split()] if keep else []))
-    files = written("lab")
-    assert not any(name.startswith(("benchmarks", "lab/tools/new", "lab/commands/new")) for name in files)
-    for name, text in files.items():
-        indent = " *" if name.startswith("lab/") else ""
-        for module in re.findall(rf"(?m)^{indent}from ((?:lab|tests|benchmarks)[\w.]*) import", text):
-            assert {module.replace(".", "/") + ending for ending in (".py", "/__init__.py")} & files.keys(), name
-        if name.endswith(".md"):
-            assert all(Path("lab", name).parent.joinpath(to).exists() for to in re.findall(r"\]\(([\w./-]+)[#)]", text))
-            assert {*re.findall(r"--config (\w+)", text)} & recipes().keys() <= {*(keep.split() or recipes())}, name
-            assert all(f"lab/commands/{word}.py" in files for word in re.findall(r"lab\.cli ([a-z]+)", text)), name
-            assert name == "README.md" or f"({name})" in files["README.md"]
-        assert not re.search("make bench|-m benchmarks", text), name
+def test_no_code_imports_what_is_left_out(keep):
+    files = Selection("lab", keep.split(), template_files("lab"), previous={}).contents()
+    for path, content in files.items():
+        if path.endswith(".py"):
+            for module in re.findall(r"(?m)^ *from ((?:lab|tests|benchmarks)[\w.]*) import", content.decode()):
+                assert {module.replace(".", "/") + ending for ending in (".py", "/__init__.py")} & files.keys(), path
+    assert b"benchmarks" not in files["Makefile"], "such a target belongs in own.mk"
+
+
+def test_files_are_picked_by_every_form_of_import_and_by_nothing_else():
+    template = {
+        "configs/r.yaml": "model: lab.tasks.a.A  # unlike lab.networks.unused.Net",
+        "lab/api.py": "",
+        "lab/tasks/a.py": '"""See lab.networks.unused."""\nfrom . import b\ndef f():\n    import lab.networks.c as c',
+        "lab/tasks/b.py": "from ..networks.deep import (\n    d,\n)\nfrom lab.data import Lazy",
+        "lab/data/__init__.py": 'HOMES = {\n    "Lazy": "lab.data.lazy",\n    "Other": "lab.data.other",\n}\n',
+        **dict.fromkeys(["lab/networks/c.py", "lab/networks/deep/__init__.py", "lab/networks/deep/d.py"], ""),
+        **dict.fromkeys(["lab/data/lazy.py", "lab/core/table.json", "docs/guides/page.md", "tests/helper.py"], ""),
+        "tests/tasks/test_a.py": "from tests import helper\nfit('r')",
+    }
+    left_out = {
+        **dict.fromkeys(["lab/networks/unused.py", "lab/data/other.py", "tests/core/test_core.py"], ""),
+        "configs/other.yaml": "model: lab.networks.unused.Net",
+        "tests/tasks/test_recipe.py": "fit('other')",
+        "tests/tasks/test_class.py": "fit({'model': 'lab.networks.unused.Net'})",
+        "tests/tasks/test_helped.py": "import tests.far",
+        "tests/far.py": "import lab.data.other",
+    }
+    encoded = {path: text.encode() for path, text in (template | left_out).items()}
+    files = Selection("lab", ["r"], encoded, previous={}).contents()
+    assert files.keys() == template.keys()
+    assert files["lab/data/__init__.py"] == b'HOMES = {\n    "Lazy": "lab.data.lazy",\n}\n'
+
+
+def test_the_name_changes_only_where_it_means_the_package():
+    same = b"[project.scripts] wandb.project, a project. `project.cli new x`"
+    text = b'import project\nfrom project import fit; project.Run "project" ../project/data/ "project[hf]" '
+    assert renamed(text + same, "lab") == text.replace(b"project", b"lab") + same
 
 
 @pytest.mark.slow
@@ -86,52 +110,22 @@ def test_every_recipe_that_asks_for_data_has_a_sample():
             assert Path(sample_settings(recipe)["data.path"]).exists(), recipe
 
 
-PAGE = """# Title
+@pytest.mark.parametrize(
+    ("target", "fault", "status"),
+    [("far/down/lab", OSError(28, "No space left"), 2), ("empty", Interrupted(signal.SIGTERM), 143)],
+)
+def test_a_failure_or_a_signal_leaves_nothing_behind(target, fault, status, cli, monkeypatch):
+    Path("empty").mkdir()
+    before, copytree = set(Path().rglob("*")), shutil.copytree
 
-It is `deep_mlp`. Both `deep_mlp` and `gan` train. The examples use this run:
+    def partly(*args, **kwargs):
+        copytree(*args, **kwargs)
+        raise fault
 
-```bash
-python -m project.cli fit --config deep_mlp --run_dir runs/a --model.optimizer.lr 1
-```
-
-This one has a schedule:
-
-```bash
-python -m project.cli fit --config deep_mlp --run_dir runs/b --model.schedule.warmup 0
-python -m project.cli test runs/b
-```
-
-| recipe | is |
-|---|---|
-| `deep_mlp` | fast |
-| `gan` | [plain](tables.md) |
-
-## `generate`
-
-Gone.
-
-## Tasks
-<!-- for: tasks/base.py -->
-
-Gone.
-"""
-
-
-def test_a_page_loses_what_does_not_apply_and_its_examples_take_a_kept_recipe():
-    assert Manual(Selection(["gan"])).page(PAGE).split("\n\n") == [
-        "# Title",
-        "Both `deep_mlp` and `gan` train. The examples use this run:",
-        "```bash\npython -m project.cli fit --config gan --run_dir runs/a --model.lr 1\n```",
-        "| recipe | is |\n|---|---|\n| `gan` | plain |\n",
-    ]
-
-
-def test_with_all_recipes_a_page_stays_as_it_is_and_its_marks_name_files():
-    manual = Manual(Selection(list(recipes())))
-    assert manual.page(PAGE) == MARK.sub("", PAGE)
-    for page in (ROOT / "docs").glob("*.md"):
-        for names in MARK.findall(page.read_text()):
-            assert all(map(manual.files_named, names.split())), page
+    monkeypatch.setattr(tempfile, "tempdir", str(Path.cwd()))
+    monkeypatch.setattr(shutil, "copytree", partly)
+    cli("new", target, "--keep", "gan", status=status)
+    assert set(Path().rglob("*")) == before
 
 
 @pytest.mark.parametrize("name", ["my-lab", "2lab", "class", "torch", "tests", "café"])
@@ -143,4 +137,4 @@ def test_a_folder_with_files_and_an_unknown_recipe_are_refused(refused):
     assert "did you mean deep_mlp?" in refused("new", "lab", "--keep", "deepmlp")
     Path("lab").mkdir()
     Path("lab/notes.txt").write_text("mine")
-    assert "not an empty folder" in refused("new", "lab") and written("lab") == {"notes.txt": "mine"}
+    assert "not an empty folder" in refused("new", "lab") and files_in(Path("lab"), "**/*") == {"notes.txt": b"mine"}
