@@ -12,7 +12,7 @@ from lightning.pytorch.loggers import CSVLogger
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from project.core.engine.experiment import for_training
+from project.core.engine.fitting import new_training
 from project.core.settings.compose import compose
 from project.data.clothes import Clothes
 from project.tasks.gan import GAN
@@ -56,7 +56,7 @@ def stock(make: Callable[[], dict[str, Any]], flags: dict[str, Any]) -> float:
 
 def ours(make: Callable[[], dict[str, Any]], flags: dict[str, Any]) -> float:
     settings, clock = compose([], {f"trainer.{name}": value for name, value in flags.items()}), Clock()
-    for_training(settings, objects=make(), callbacks=(clock,)).fit()
+    new_training(settings, objects=make(), callbacks=(clock,)).fit()
     return clock.seconds
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from project.core.engine.callbacks.steps import StepCallback
-from project.core.engine.experiment import for_training
+from project.core.callback import StepCallback
+from project.core.engine.fitting import new_training
 from project.core.runs.hardware import synchronize
 from project.core.settings.compose import Settings, compose
 
@@ -95,5 +95,5 @@ def against_fit(
     total = steps * (turns + 1) + 1
     plan = {"trainer.max_steps": total, "trainer.max_epochs": -1, "validate_every": total}
     pauses = Turns(baselines, steps)
-    for_training(compose(configs, flags, plan), callbacks=(pauses,)).fit()
+    new_training(compose(configs, flags, plan), callbacks=(pauses,)).fit()
     return {name: times[1:] for name, times in pauses.times.items()}

@@ -149,7 +149,7 @@ def fit(
 
     objects = _objects(network, dataset, val_dataset, model, datamodule)
     with _interruptible():
-        return Run(fitting.fit(_settings(config, overrides, objects), name_of(config), objects=objects))
+        return Run(fitting.fit(_settings(config, overrides, objects), name_of(config), objects))
 
 
 def resume(
@@ -165,18 +165,19 @@ def resume(
     """Go on with a stopped run. Objects that `fit` was given are needed again."""
     from project.core.engine import fitting
 
-    settings = compose([], overrides, flatten(RunFolder(Path(run)).config))
+    stored = RunFolder(run)
+    settings = compose([], overrides, flatten(stored.config))
     objects = _objects(network, dataset, val_dataset, model, datamodule)
     with _interruptible():
-        return Run(fitting.resume(Path(run), settings, objects=objects))
+        return Run(fitting.resume(stored, settings, objects))
 
 
 def build(config: Configs, overrides: Overrides = None) -> "tuple[Trainer, Any, Any]":
     """The parts, to change by hand. `trainer.fit(task, data)` then makes an ordinary run folder."""
-    from project.core.engine.experiment import for_training
+    from project.core.engine.fitting import new_training
 
-    experiment = for_training(compose(config, overrides), name=name_of(config))
-    return experiment.trainer, experiment.task, experiment.data
+    training = new_training(compose(config, overrides), name_of(config))
+    return training.trainer, training.model, training.data
 
 
 def train_iter(

@@ -14,15 +14,15 @@ from project.core.task.late_tensors import copy_buffers
 NORMS = (nn.LayerNorm, nn.RMSNorm)  # the only normalisation layers whose weights can have several dimensions
 
 
-def parameter_groups(network: nn.Module, decay_all: bool = False, tied: bool = True) -> list[dict[str, Any]]:
+def parameter_groups(network: nn.Module, decay_all: bool = False) -> list[dict[str, Any]]:
     """Sort the trainable parameters into up to three named groups.
 
     `vectors` are biases and normalisation layers, which get no weight decay unless `decay_all` is set. `ends` are
-    embeddings and the last weight matrix. `hidden` are the other matrices and kernels. Unless `tied` is false, an
-    output layer that shares an embedding's weights is recognised as that last matrix.
+    embeddings and the last weight matrix. `hidden` are the other matrices and kernels. An output layer that
+    shares an embedding's weights is recognised as that last matrix.
     """
     hidden, ends, vectors = [], [], []
-    embedded = {layer.weight for layer in network.modules() if tied and isinstance(layer, nn.Embedding)}
+    embedded = {layer.weight for layer in network.modules() if isinstance(layer, nn.Embedding)}
     for name, parameter in network.named_parameters():
         path, _, leaf = name.rpartition(".")
         owner = network.get_submodule(path)

@@ -5,7 +5,6 @@ import re
 import shutil
 import sys
 from pathlib import Path
-from unittest import mock
 
 # No test depends on what its machine happens to have. Lightning reads the rank as it is imported, so this comes first.
 JOB = r"(SLURM|TORCHELASTIC|PET|MASTER|LOCAL|GROUP|ROLE|OMPI|PMIX?|LSB|JSM|KUBERNETES)_\w+|(NODE_)?RANK|WORLD_SIZE"
@@ -21,7 +20,6 @@ import pytest
 import torch
 
 from project.cli import main
-from project.core.settings import schema
 
 from tests import made_up
 
@@ -38,21 +36,6 @@ def pytest_configure(config):
 
 def pytest_collection_finish():
     gc.freeze()  # the collector need not walk the libraries' objects in every test
-
-
-@pytest.fixture(autouse=True, scope="session")
-def remembered_configs():
-    """Thousands of fits have the same few configs, and parsing is half of a small fit's time."""
-    parse, parsed = schema.parse, {}
-
-    def remembered(settings):
-        key = repr(sorted(settings.items()))
-        if key not in parsed:
-            parsed[key] = parse(settings)
-        return parsed[key].clone()
-
-    with mock.patch.object(schema, "parse", remembered):
-        yield
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@
 import random
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,18 @@ class DataInfo:
     class_counts: list[int] | None = None  # training samples of each class, where known
     architecture: dict[str, Any] = field(default_factory=dict)  # what a published network needs to be built again
     patch_covariance: list[list[float]] | None = None  # of the normalised images' 2 x 2 patches, where asked for
+
+    @classmethod
+    def of(cls, stored: Any) -> "DataInfo | None":
+        """From a stored dict, which may have more keys. None for anything else that a checkpoint has in its place."""
+        if not (isinstance(stored, dict) and "fingerprint" in stored):
+            return None
+        return cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
+
+    @property
+    def spells_text(self) -> bool:
+        """Whether it is known which bytes each token stands for."""
+        return bool(self.vocabulary or self.preprocessing.get("token_bytes"))
 
 
 @dataclass
@@ -75,7 +87,7 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 def reseed(*key: int | str) -> int:
     """Seed the global generators of the CPU from `key`, and return the seed.
 
-    Randomness is never saved and restored. It is derived anew from the place in the run, so a resume cannot lose it.
+    Randomness is never saved and restored. It is derived anew from the position in the run, so a resume cannot lose it.
     """
     seed = zlib.crc32(" ".join(map(str, key)).encode())
     torch.default_generator.manual_seed(seed)  # `torch.manual_seed` takes 200 times as long

@@ -1,18 +1,25 @@
-"""What the machinery asks of a model or of data, beyond Lightning's interface. None of it is required."""
+"""All that the core asks of a model or of data, beyond Lightning's interface. None of it is required."""
 
 import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast, runtime_checkable
 
-from lightning import LightningModule
+import numpy as np
+from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.utilities.data import extract_batch_size
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
+from .batch import Batch, DataInfo
 from .weights import load_matching
 
 Rows = list[list[Any]]  # rows, the first of which is the header
+
+
+# Models
 
 
 class Traits:
@@ -22,9 +29,9 @@ class Traits:
     main_metric: str | None = None  # picks best.ckpt, unless `monitor` is set
     higher_is_better = False
     unscales = False  # its gradients under fp16, also for a fused optimizer
-    info: Any = None  # the description of the data that the module was built for, a dataclass
+    info: DataInfo | None = None  # of the data that the module was built for
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: LightningModule) -> None:
         self.module = module
         self.network: nn.Module = module  # what is trained
         self.evaluated: nn.Module = module  # what results stand for
@@ -49,7 +56,7 @@ class Traits:
             samples = len(batch) if isinstance(batch, list) else 1
         return samples, samples
 
-    def check(self, trainer: Any, data: Any) -> None:
+    def check(self, trainer: Trainer, data: LightningDataModule | None) -> None:
         """Raise an InputError for what would otherwise fail only once the run folder exists."""
 
     def infer(self, batch: Any) -> Any:
@@ -68,7 +75,7 @@ def traits(module: LightningModule) -> Traits:
     return getattr(module, "run_traits", Traits)(module)
 
 
-def has_loader(name: str, module: LightningModule, data: Any) -> bool:
+def has_loader(name: str, module: LightningModule, data: LightningDataModule | None) -> bool:
     """Whether either of them defines the hook `name`, such as `test_dataloader`."""
     return any(part is not None and is_overridden(name, part) for part in (module, data))
 
@@ -78,44 +85,101 @@ def builds_late(module: LightningModule) -> bool:
     return is_overridden("setup", module) or is_overridden("configure_model", module)
 
 
-class Described(Protocol):
-    """Data that describes itself, and whose loaders cut a global batch in any way and keep their own place."""
+@runtime_checkable
+class Adjustable(Protocol):
+    """A model or data that lets some of its arguments change on resume."""
+
+    def why_fixed(self, key: str) -> str | None:
+        """The reason why the setting with this dotted key cannot change, or None if the change takes effect."""
+
+
+@runtime_checkable
+class Generates(Protocol):
+    """A model that `generate` can sample text from."""
+
+    def generate(
+        self, prompt: str, length: int, temperature: float, top_k: int | None, seed: int | None
+    ) -> Iterator[str]:
+        """The text that continues `prompt`, piece by piece."""
+
+
+@runtime_checkable
+class CarriesState(Protocol):
+    """A model that may be recurrent. Its export is then unrolled over a window of one length."""
+
+    carries_state: bool
+
+
+@runtime_checkable
+class ScalesTargets(Protocol):
+    """A model that is trained on standardised targets."""
+
+    def in_own_unit(self, values: Tensor) -> Tensor: ...
+
+
+# Data
+
+
+@runtime_checkable
+class HasBatchSize(Protocol):
+    """Data whose batches of new inputs should be as large as its own."""
 
     batch_size: int
+
+
+@runtime_checkable
+class ReadsInput(Protocol):
+    """Data that reads new inputs for `predict` in its own way. Any other takes images and arrays."""
+
+    def read_input(self, source: Any, info: DataInfo | None) -> Iterable[tuple[Any, Mapping[str, Any]]]:
+        """Batches of inputs from a path or a DataFrame, each with its columns of ids."""
+
+
+@dataclass(frozen=True)
+class DataContext:
+    """What a run tells its data."""
+
+    seed: int = 0
+    double: bool = False  # the run is in float64
+    pretrained: str | None = None  # the published model that the network starts from
+    home: Path | None = None  # where the run has kept its downloads and caches so far
+    stored: DataInfo | None = None  # how this run described its data, if it is trained or being trained
+    parent: DataInfo | None = None  # how the run that `init_from` names described its own
+
+
+class Described(Protocol):
+    """Data that describes itself, and whose loaders cut a global batch in any way and keep their own position."""
+
+    batch_size: int
+    eval_batch_size: int | None
     path: str | None  # where the data was found
     home: Path  # of downloads and caches
     notes: list[str]  # lines for the header of a fit
+    folds: int | None
+    fold: int
+    divided: dict[str, np.ndarray]  # the samples of each split, where they were cut from one whole
+    prediction_column: str | None  # names the answer, where predictions make a table even without classes
 
     @property
-    def info(self) -> Any:
-        """A dataclass, which a model may take as its first argument. It has a `fingerprint` and the splits' `sizes`."""
+    def info(self) -> DataInfo: ...
 
-    def join_run(self, settings: dict[str, Any], inherited: dict[str, Any] | None, home: Path | None) -> Any:
-        """Take the run's settings, and the stored `info` of the weights in use. Returns the latter as a dataclass."""
+    def join_run(self, context: DataContext) -> None:
+        """Called before anything is read."""
+
+    def loader(self, split: str) -> Iterable[Batch]:
+        """Refuses a split that the data lacks."""
 
     def steps_per_epoch(self, global_batch_size: int) -> int:
         """Refuses data that is too short for one batch."""
 
-    def difference_from(self, trained: Any) -> str | None:
+    def difference_from(self, trained: DataInfo) -> str | None:
         """The respect in which this data does not fit weights that were trained on other data."""
 
-
-def described(data: Any) -> Described | None:
-    return data if hasattr(data, "join_run") else None
-
-
-LOADING = {"num_workers", "pin_memory", "persistent_workers", "prefetch_factor", "data_dir", "root", "path"}
+    def sample_ids(self, split: str) -> dict[str, Any]:
+        """Columns that name a split's samples in a file of predictions. Without any, they are numbered from 0."""
 
 
-def why_fixed(part: Any, key: str) -> str | None:
-    """The reason why a setting of a model or of data cannot change on resume, or None if the change takes effect.
-
-    Either may say so itself, in a method of this name that takes the dotted key.
-    """
-    if hasattr(part, "why_fixed"):
-        return part.why_fixed(key)
-    if key.partition(".")[2] in LOADING:
-        return None
-    if key.startswith("data"):
-        return "the run's place in its data would be lost"
-    return "the stored weights and optimizer belong to the model as it was"
+def described(data: object) -> Described | None:
+    return (
+        cast(Described, data) if hasattr(data, "join_run") else None
+    )  # `isinstance` would read `info`, and so the data

@@ -8,6 +8,8 @@ from torch.nn.parameter import is_lazy
 
 from .errors import InputError
 
+TRAINED, AVERAGED = "network.", "averaged."  # how the names in a task's `state_dict` begin
+
 
 def layer_of(name: str) -> str:
     return name.rpartition(".")[0] or name
@@ -65,3 +67,15 @@ def load_matching(network: nn.Module, weights: Mapping[str, Any], source: str) -
     loaded = {id(own[name]) for name in matching}  # tied weights have several names, of which a file may hold one
     fresh = {name for name, value in own.items() if id(value) not in loaded}
     return account(network, fresh, weights.keys() - own.keys(), source)
+
+
+def weights_to_use(checkpoint: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
+    """The weights that a checkpoint's results stand for, by the names of the trained ones; and whether they are averaged.
+
+    A task keeps its average beside its network. Lightning's `WeightAveraging` puts it in the network's place.
+    """
+    weights = checkpoint["state_dict"]
+    twins = {name: AVERAGED + name.removeprefix(TRAINED) for name in weights if name.startswith(TRAINED)}
+    if twins and weights.keys() >= set(twins.values()):
+        return {name: weights[twins.get(name, name)] for name in weights if not name.startswith(AVERAGED)}, True
+    return weights, "current_model_state" in checkpoint

@@ -148,10 +148,11 @@ class Datasets(SampleData):
         probes = [collated.gather(torch.arange(16) * len(collated) // 16, (0, 0, 0)) for collated in splits.values()]
         sizes = {name: len(collated) for name, collated in splits.items()}
         fingerprint = digest(sizes, apply_to_collection(probes, Tensor, lambda t: t.cpu().double().numpy()))
-        if self.inherited and self.inherited.fingerprint == fingerprint:  # nothing needs to be counted again
+        stored = self.context.stored
+        if stored and stored.fingerprint == fingerprint:  # nothing needs to be counted again
             for collated in splits.values():
-                collated.classes = len(self.inherited.classes or []) or None
-            return self.inherited, splits
+                collated.classes = len(stored.classes or []) or None
+            return stored, splits
         x, y = probes[0]
         target, known = targets_of(x, y), self.classes
         if known is None and are_labels(x, target):

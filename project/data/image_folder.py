@@ -21,7 +21,7 @@ from project.data.readers.image_layout import by_split
 from project.hub import image_inputs
 
 MAX_SIZE = 8192
-FIXED_RANGES = {"16-bit": [0, 65536], "integer": [0, 65536], "float": [0, 256]}  # of a run that has stored none
+FULL_RANGES = {"16-bit": [0, 65536], "integer": [0, 65536], "float": [0, 256]}  # these leave a fingerprint alone
 
 
 class ImageFolder(ImageData):
@@ -112,10 +112,7 @@ class ImageFolder(ImageData):
         }
         content, side = content_key(self.home, files), self.side(files)
         key, ranges = digest(content, side, *labels, *labels.values()), self.pixel_ranges(files, content)
-        fixed = {kind: FIXED_RANGES[kind] for kind in ranges}
-        if self.inherited and self.inherited.fingerprint == self.fingerprint(key, labels, classes):
-            ranges = fixed
-        if ranges != fixed:
+        if any(span != FULL_RANGES[kind] for kind, span in ranges.items()):
             key = digest(key, ranges)
         self.notes += [f"{kind} images: {low:g} is black, {high:g} is white" for kind, (low, high) in ranges.items()]
         shape = (3, side, side)

@@ -1,13 +1,12 @@
 """The user's own arrays, in an `.npz` file."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from project.core.batch import DataInfo
-from project.core.data.array_files import PLAIN, array_names, looks_channels_last, numbers, pair_up, read_arrays
+from project.core.data.array_files import array_names, looks_channels_last, numbers, pair_up, read_arrays
 from project.core.data.labels import number_labels
 from project.core.data.names import listed, skipped_note
 from project.core.data.storage import digest, existing
@@ -36,6 +35,7 @@ class Npz(SampleData):
         flatten: Make each input one row of features, as MLPs need.
         val_fraction: The share that is held out where there is no `x_val`; picked by `split_seed`.
         channels_last: Whether the last axis holds channels, and so moves to the front. By default, the shape tells.
+        arrays: Use only the arrays of these names. By default, all that have a usual one.
     """
 
     def __init__(
@@ -47,6 +47,7 @@ class Npz(SampleData):
         val_fraction: float = 0.1,
         split_seed: int = 0,
         channels_last: bool | None = None,
+        arrays: list[str] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -54,7 +55,7 @@ class Npz(SampleData):
         if channels_last and flatten:
             raise InputError("data.flatten leaves no axes, so data.channels_last would be ignored; set one to false")
         self.path, self.labels, self.flatten, self.channels_last = path, labels, flatten, channels_last
-        self.classes, self.val_fraction, self.split_seed = classes, val_fraction, split_seed
+        self.classes, self.val_fraction, self.split_seed, self.arrays = classes, val_fraction, split_seed, arrays
 
     def moves_channels(self, shape: tuple[int, ...]) -> bool:
         if self.flatten or len(shape) < 3:
@@ -116,10 +117,5 @@ class Npz(SampleData):
         path = existing(self.path, "an .npz file with arrays x and y")
         self.path = str(path)
         names = array_names(path)
-        if self.inherited and not PLAIN.issuperset(names):
-            # A run that was trained on the plainly named arrays alone keeps its splits.
-            with suppress(InputError):
-                info, splits = self.assemble(path, names, pair_up(PLAIN.intersection(names), path))
-                if info.fingerprint == self.inherited.fingerprint:
-                    return info, splits
-        return self.assemble(path, names, pair_up(names, path))
+        chosen = [name for name in names if self.arrays is None or name in self.arrays]
+        return self.assemble(path, names, pair_up(chosen, path))

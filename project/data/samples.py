@@ -120,7 +120,6 @@ class SampleData(DataModule):
         if not 0 <= fold < (folds or 1):
             raise InputError(f"fold {fold} does not exist; set data.folds to K, and data.fold from 0 to K - 1")
         self.replacement, self.drop_last, self.folds, self.fold = replacement, drop_last, folds, fold
-        self.divided: dict[str, np.ndarray] = {}  # what `divide` returned
 
     def divide(
         self, y: np.ndarray, fractions: dict[str, float], seed: int, groups: np.ndarray | None = None
@@ -143,13 +142,12 @@ class SampleData(DataModule):
         return self.divided
 
     def sample_ids(self, split: str) -> dict[str, Any]:
-        """Columns that name a split's samples in a file of predictions. Without any, they are numbered from 0."""
         return {"row": self.divided[split].tolist()} if self.folds and split == "val" else {}
 
     @property
     def double(self) -> bool:
         """Whether the run trains in float64, so that data must not be rounded to float32 on the way."""
-        return str(self.settings.get("trainer.precision")).startswith("64")
+        return self.context.double
 
     @cached_property
     def _loaded(self) -> tuple[DataInfo, dict[str, Any]]:

@@ -145,8 +145,8 @@ class Task(TaskInterface, LightningModule):
             optimizer.bf16 = self.trainer.precision.startswith("bf16") and self.device.type == "cpu" and cpu_has_bf16()
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": Scheduler(optimizer, self), "interval": "step"}}
 
-    def parameter_groups(self, tied: bool = True) -> list[dict[str, Any]]:
-        return parameter_groups(self.network, self.decay_all, tied)
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return parameter_groups(self.network, self.decay_all)
 
     def configure_gradient_clipping(
         self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: Any = None

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import project
+from project.core.protocols import DataContext
 from project.data.npz import Npz
 
 from tests.helpers import small
@@ -88,7 +89,7 @@ def test_a_run_keeps_its_classes_on_data_that_lacks_one(files):
     run = project.fit("npz_classifier", small("npz_classifier", files))
     np.savez("fewer.npz", x=np.zeros((40, 5)), y=2 * Y, x_val=np.zeros((40, 5)), y_val=2 * Y)
     data = Npz("fewer.npz")
-    data.inherited = run.load().info
+    data.join_run(DataContext(stored=run.load().info))
     assert data.info.classes == ["0", "1", "2"] and data.splits["val"].y.tolist() == (2 * Y).tolist()
     assert "no training rows of: 1" in data.notes
 

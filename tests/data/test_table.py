@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from project.core.errors import InputError
+from project.core.protocols import DataContext
 from project.data.readers.columns import Column, kind_of
 from project.data.table import Table
 
@@ -111,7 +112,7 @@ def test_weights_in_use_keep_their_preprocessing():
     trained = loaded(flats(), target="rent", labels=False).info
     flats(seed=1).to_csv("new.csv", index=False)
     data = Table(path="new.csv", target="rent", labels=False)
-    data.inherited = trained
+    data.join_run(DataContext(stored=trained))
     assert data.info.preprocessing == trained.preprocessing and data.info.fingerprint != trained.fingerprint
 
 

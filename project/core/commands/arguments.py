@@ -100,9 +100,9 @@ def import_lightning() -> None:
 
 def print_config(settings: Settings) -> None:
     import_lightning()
-    from ..settings import schema
+    from ..settings.config import resolve
 
-    sys.stdout.buffer.write(to_yaml(nest(schema.resolve(settings))).encode())  # UTF-8 in any locale
+    sys.stdout.buffer.write(to_yaml(nest(resolve(settings).settings)).encode())  # UTF-8 in any locale
 
 
 def print_class_help(key: str, name: str) -> None:

@@ -45,9 +45,9 @@ def main(words: list[str]) -> None:
     at_least(1, repeats=args.repeats, steps=args.steps)
     base, variants = compose(args.config, args.overrides), sweeps.trials(dict(args.grid))
     import_lightning()
-    from ..settings import schema
+    from ..settings.config import resolve
 
-    configs = [schema.resolve(merge(base, variant)) for variant in variants]
+    configs = [resolve(merge(base, variant)).settings for variant in variants]
     output = (args.output or new_path(f"{name_of(args.config)}-bench") / "bench.json").absolute()
     traces = [output.parent / f"{output.stem}.trace{row}.json" if args.trace else None for row in range(len(configs))]
     results: list[dict[str, Any]] = []

@@ -14,6 +14,6 @@ def main(words: list[str]) -> None:
     if args.print_config:
         return print_config(settings)
     import_lightning()
-    from ..engine.fitting import fit
+    from ..engine.fitting import fit, fit_or_resume
 
-    fit(settings, name_of(args.config), or_resume=args.resume)
+    (fit_or_resume if args.resume else fit)(settings, name_of(args.config))

@@ -1,7 +1,5 @@
 """Sample text from a language model, to standard output."""
 
-from typing import Any
-
 from ..errors import InputError
 from ..runs.folder import RunFolder
 from .arguments import Parser, import_lightning
@@ -19,9 +17,10 @@ def main(words: list[str]) -> None:
     run = RunFolder(args.run)
     import_lightning()
     from ..engine.evaluation import load
+    from ..protocols import Generates
 
-    task: Any = load(run, args.checkpoint)
-    if not hasattr(task, "generate"):
+    task = load(run, args.checkpoint)
+    if not isinstance(task, Generates):
         raise InputError(f"{args.run} is a {type(task).__name__}, not a language model; use `predict`")
     pieces = task.generate(args.prompt, args.length, args.temperature, args.top_k, args.seed)
     print(args.prompt, end="", flush=True)

@@ -10,8 +10,9 @@ def main(words: list[str]) -> None:
     parser.add_argument("run", type=as_path, metavar="RUN", help="a run folder")
     parser.add_config(required=False)
     args = parser.parse(words)
-    overrides = compose(args.config, args.overrides, flatten(RunFolder(args.run).config))
+    run = RunFolder(args.run)
+    settings = compose(args.config, args.overrides, flatten(run.config))
     import_lightning()
     from ..engine.fitting import resume
 
-    resume(args.run, overrides)
+    resume(run, settings)

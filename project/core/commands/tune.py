@@ -71,14 +71,15 @@ def main(words: list[str]) -> None:
         raise InputError(f"--output would overwrite the config {args.output}; pick another name")
     warm_up()
     import_lightning()
-    from ..engine.experiment import for_training
-    from ..settings import schema
+    from ..engine.training import prepare
+    from ..settings.config import resolve
     from ..sweeps.sweep import without_launcher
 
     with without_launcher(), atomic(args.output, InputError) as partial:
         partial.touch()  # a place that cannot be written is refused now
-        for_training(settings)
-        before = schema.resolve(settings)
+        config = resolve(settings)
+        prepare(config)
+        before = config.settings
         found = choose_split(before, args.memory * GB)
         found |= choose_rate(before | found, args.steps, args.output.with_suffix(".png"))
         if not found:

@@ -2,16 +2,18 @@
 
 import inspect
 import os
-from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import torch
 from lightning import LightningDataModule
 
 from ..batch import DataInfo
+from ..engine.internals import Trainer, batches_done
 from ..errors import InputError, at_least
+from ..protocols import DataContext
 from .loader import Loader, MicroBatches, Source
 
 
@@ -26,6 +28,10 @@ class DataModule(LightningDataModule):
         persistent_workers: Takes effect with workers only, as does `prefetch_factor`.
         on_device: Keep arrays in the GPU's memory, where no workers are used.
     """
+
+    folds: int | None = None
+    fold = 0
+    prediction_column: str | None = None
 
     def __init__(
         self,
@@ -44,10 +50,9 @@ class DataModule(LightningDataModule):
         self.num_workers, self.persistent_workers = num_workers, persistent_workers
         self.prefetch_factor, self.pin_memory, self.on_device = prefetch_factor, pin_memory, on_device
         self.path: str | None = None  # where the data was found
-        self.seed = 0  # the run's
-        self.settings: dict[str, Any] = {}  # the run's, by dotted key
+        self.context, self.seed = DataContext(), 0  # the run's
         self.home = Path(os.environ.get("PROJECT_DATA_DIR") or "data").expanduser().absolute()  # downloads and caches
-        self.inherited: DataInfo | None = None  # of the weights in use, whose preprocessing `load` must keep
+        self.divided: dict[str, np.ndarray] = {}
         self.notes: list[str] = []  # what `load` wants the user to know; a fit prints them
         self._loaders: list[Loader] = []
 
@@ -59,22 +64,22 @@ class DataModule(LightningDataModule):
         """The global batches of a split, of `rows` rows each."""
         raise NotImplementedError
 
-    # What the machinery asks of it: see `traits.Described`
+    # What the core asks of it: see `Described` in protocols.py
 
-    def join_run(self, settings: dict[str, Any], inherited: dict[str, Any] | None, home: Path | None) -> Any:
-        self.seed, self.settings = settings["seed_everything"], settings
-        known = {field.name for field in fields(DataInfo)}  # an export's JSON has more
-        self.inherited = DataInfo(**{key: inherited[key] for key in known & inherited.keys()}) if inherited else None
-        if home and home.is_dir():
-            self.home = home
-        return self.inherited
+    def join_run(self, context: DataContext) -> None:
+        self.context, self.seed = context, context.seed
+        if context.home and context.home.is_dir():
+            self.home = context.home
+
+    def sample_ids(self, split: str) -> dict[str, Any]:
+        return {}
 
     def steps_per_epoch(self, global_batch_size: int) -> int:
         return len(self.source("train", global_batch_size, torch.device("cpu")))
 
     def why_fixed(self, key: str) -> str | None:
         free = {*inspect.signature(DataModule.__init__).parameters, "path"}
-        return None if key.removeprefix("data.") in free else "the run's place in its data would be lost"
+        return None if key.removeprefix("data.") in free else "the run's position in its data would be lost"
 
     def difference_from(self, trained: DataInfo) -> str | None:
         names = ("vocabulary", "classes", "inputs", "outputs")
@@ -90,9 +95,14 @@ class DataModule(LightningDataModule):
         return info, splits
 
     @property
+    def inherited(self) -> DataInfo | None:
+        """Of the weights in use, this run's or its parent's. `load` must keep their preprocessing."""
+        return self.context.stored or self.context.parent
+
+    @property
     def pretrained(self) -> str | None:
         """The published model that the network starts from, whose tokenizer or image size the data then takes."""
-        return self.settings.get("model.network.pretrained")
+        return self.context.pretrained
 
     @property
     def info(self) -> DataInfo:
@@ -115,7 +125,7 @@ class DataModule(LightningDataModule):
         source = self.source(split, rows, device if self.on_device else torch.device("cpu"))
         loader = Loader(
             MicroBatches(source, rank, world, accumulation),
-            place=self._place if trainer and training else None,
+            position=self._position if trainer and training else None,
             pin_memory=self.pin_memory and device.type == "cuda",
             num_workers=0 if getattr(source, "device", None) else self.num_workers,
             persistent_workers=self.persistent_workers,
@@ -124,10 +134,9 @@ class DataModule(LightningDataModule):
         self._loaders.append(loader)
         return loader
 
-    def _place(self) -> tuple[int, int]:
-        trainer: Any = self.trainer
-        epoch = 0 if trainer.overfit_batches else trainer.current_epoch
-        return epoch, trainer.fit_loop.batch_idx + 1
+    def _position(self) -> tuple[int, int]:
+        trainer = cast(Trainer, self.trainer)
+        return 0 if trainer.overfit_batches else trainer.current_epoch, batches_done(trainer)
 
     def train_dataloader(self) -> Loader:
         return self.loader("train")

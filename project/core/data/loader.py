@@ -64,18 +64,18 @@ def as_is(batch: Any) -> Any:
 
 
 class Loader:
-    """Yields the rest of an epoch, from the (epoch, micro-batches done) that `place` gives when iteration begins."""
+    """Yields the rest of an epoch, from the (epoch, micro-batches done) that `position` gives when iteration begins."""
 
     resumes_itself = True  # so the engine leaves it as it is
 
     def __init__(
         self,
         batches: MicroBatches,
-        place: Callable[[], tuple[int, int]] | None = None,
+        position: Callable[[], tuple[int, int]] | None = None,
         pin_memory: bool = False,
         **workers: Any,
     ) -> None:
-        self.batches, self.place, self.pin_memory = batches, place, pin_memory
+        self.batches, self.position, self.pin_memory = batches, position, pin_memory
         self.positions = Positions()
         self.stop_workers: Callable[[], Any] = lambda: None
         self.pool = None
@@ -87,7 +87,7 @@ class Loader:
         return len(self.batches)
 
     def __iter__(self) -> Iterator[Batch]:
-        epoch, done = self.place() if self.place else (0, 0)
+        epoch, done = self.position() if self.position else (0, 0)
         self.positions.todo = range(epoch * len(self) + done, (epoch + 1) * len(self))
         batches: Any = map(self.batches.__getitem__, self.positions)
         if self.pool is not None:

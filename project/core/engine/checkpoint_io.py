@@ -6,6 +6,7 @@ import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,8 @@ import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from ..errors import InputError
+from ..migrations import FORMAT, lift_checkpoint
 from ..runs.files import atomic
-from ..runs.folder import FORMAT
 from ..runs.terminal import notice
 
 # What counts as data beside torch's own choice: NumPy's arrays and numbers, and Python's containers.
@@ -46,11 +47,19 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         if classes:
             advice = f"it holds {', '.join(classes[:3])}, whose code a checkpoint may not run; {ADVICE}"
         raise InputError(f"{path} is damaged, or is not a checkpoint of plain data; {advice}") from error
-    if checkpoint.get("format", FORMAT) > FORMAT:
-        raise InputError(
-            f"{path} has format {checkpoint['format']}, newer than this version's {FORMAT}; update the package"
-        )
-    return checkpoint
+    return lift_checkpoint(checkpoint, path)
+
+
+@dataclass
+class Checkpoint:
+    """One that has been read."""
+
+    path: Path
+    content: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        return cls(path.absolute(), read_checkpoint(path))
 
 
 @contextmanager
@@ -88,6 +97,14 @@ def say_once(message: str) -> None:
 class AtomicCheckpointIO(TorchCheckpointIO):
     """Lightning saves through the temp folder, which is not atomic across file systems, and hides a PermissionError."""
 
+    def __init__(self, already_read: Checkpoint | None = None) -> None:
+        super().__init__()
+        self.already_read = already_read
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Spawned ranks read the file themselves: they would share the tensors that were sent to them."""
+        return {"already_read": None}
+
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         if "state_dict" in checkpoint:
             checkpoint = checkpoint | {"format": FORMAT}
@@ -106,4 +123,8 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
         if Path(path).name == ".temp.ckpt":  # bare weights, which spawned ranks hand back to their parent
             return torch.load(path, map_location="cpu", weights_only=True)
+        read, self.already_read = self.already_read, None
+        if read and read.path == Path(path):
+            content, read.content = read.content, {}  # handed over, so that its memory is freed once it is restored
+            return content
         return read_checkpoint(Path(path))

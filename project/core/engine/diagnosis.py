@@ -1,13 +1,12 @@
 """Why a run stopped being finite: it is played again from its last checkpoint, with a watch on every layer."""
 
-import contextlib
-import io
-import tempfile
 import time
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from lightning import LightningModule
+from lightning import LightningModule, Trainer
 from torch import Tensor
 
 from ..batch import tensors_in
@@ -15,8 +14,10 @@ from ..callback import CoreCallback
 from ..errors import NotFinite
 from ..runs.folder import RunFolder
 from ..runs.terminal import notice
-from ..settings.compose import Settings
-from .experiment import build, scratch_settings
+from ..settings.config import Config, resolve
+from .start import from_last_checkpoint
+from .throwaway import throwaway
+from .training import prepare
 
 SECONDS = 60  # for the replay
 
@@ -38,7 +39,7 @@ class Watch(CoreCallback):
         self.hooks: list[Any] = []
         self.first: str | None = None
 
-    def on_train_batch_start(self, trainer: Any, module: LightningModule, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int) -> None:
         if time.monotonic() > self.deadline:
             raise Finding(f"a replay did not get there in {SECONDS} s; `resume` with --checkpoint_every 10 to find out")
         if trainer.global_step > self.step + len(trainer.optimizers):
@@ -63,18 +64,18 @@ class Watch(CoreCallback):
         if not self.first and not finite(gradient):
             self.first = f"the gradient of the output of {title}"
 
-    def on_before_backward(self, trainer: Any, module: LightningModule, loss: Tensor) -> None:
+    def on_before_backward(self, trainer: Trainer, module: LightningModule, loss: Tensor) -> None:
         if self.hooks and not finite(loss):
             self.blame("the loss, though every layer's output was finite")
         self.first = None
 
-    def on_after_backward(self, trainer: Any, module: LightningModule) -> None:
+    def on_after_backward(self, trainer: Trainer, module: LightningModule) -> None:
         if self.hooks and not getattr(trainer.precision_plugin, "scaler", None):  # fp16 overflows now and then
             for name, parameter in reversed(list(module.named_parameters())):
                 if not finite(parameter.grad):
                     self.blame(f"the gradient of {name}")
 
-    def on_step_end(self, trainer: Any, module: LightningModule) -> None:
+    def on_step_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.first = None
         for name, parameter in module.named_parameters() if self.hooks else ():
             if not finite(parameter):
@@ -84,18 +85,16 @@ class Watch(CoreCallback):
         raise Finding(f"first not finite: {self.first or otherwise}, at {self.where}")
 
 
-def explain(error: NotFinite, settings: Settings, run: RunFolder, objects: Settings | None) -> NotFinite:
-    last = run.path / "checkpoints" / "last.ckpt"
-    if not last.exists() and (objects or {}).keys() & {"model", "model.network"}:
+def explain(error: NotFinite, config: Config, run: RunFolder) -> NotFinite:
+    start = from_last_checkpoint(config, run)
+    if not start.checkpoint and config.objects.keys() & {"model", "model.network"}:
         return error  # its first weights are gone
     notice(f"{error.fault}; replaying it to find the cause, for {SECONDS} s at most")
-    watch, info = Watch(error.step), run.data if last.exists() else None
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        quiet = scratch_settings(settings, folder) | {"trainer.enable_checkpointing": False, "compile": False}
+    watch = Watch(error.step)
+    with throwaway(config, {"trainer.enable_checkpointing": False, "compile": False}) as settings:
         try:
-            replay = build(quiet, objects=objects, callbacks=(watch,), info=info, trained=last.exists())
-            replay.checkpoint = last if last.exists() else settings.get("ckpt_path")
-            replay.fit()
+            elsewhere = replace(start, folder=Path(settings["run_dir"]), run=None)
+            prepare(resolve(settings, config.objects), elsewhere, [watch]).fit()
         except Finding as finding:
             return NotFinite(error.fault, error.step, str(finding))
         except NotFinite:

@@ -5,14 +5,17 @@ import sys
 import time
 from typing import Any
 
-from lightning import LightningModule, Trainer
+from lightning import LightningModule
+from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from tqdm import tqdm
 
-from ..protocols import described, traits
+from ..protocols import Generates, described, traits
 from ..runs.terminal import command, how_to_resume, near, print_table, show
 from .callbacks.record import Record, parameters_of
 from .callbacks.steps import Steps
+from .callbacks.throughput import Throughput
+from .internals import Trainer
 
 SECONDS = 10  # between two plain lines of progress
 NOTABLE = ("train/epoch_loss", "val/loss", "val/accuracy", "val/bpb")  # a step that has one of these gets a line
@@ -21,9 +24,9 @@ NOTABLE = ("train/epoch_loss", "val/loss", "val/accuracy", "val/bpb")  # a step 
 class Display:
     """Only the first rank has one that prints."""
 
-    def __init__(self, steps: Steps, record: Record, progress: bool) -> None:
-        self.steps, self.record, self.progress = steps, record, progress
-        self.notes: list[str] = []  # about the model
+    def __init__(self, steps: Steps, record: Record, throughput: Throughput, notes: list[str], progress: bool) -> None:
+        self.steps, self.record, self.throughput, self.progress = steps, record, throughput, progress
+        self.notes = notes  # about the model
         self.bar: tqdm[Any] | None = None
 
     @property
@@ -34,7 +37,7 @@ class Display:
     def given_in_python(self) -> list[str]:
         return self.record.metadata.get("given_in_python", [])
 
-    def header(self, trainer: Any, module: LightningModule) -> None:
+    def header(self, trainer: Trainer, module: LightningModule) -> None:
         known, data, total = traits(module), described(trainer.datamodule), self.steps.total
         names = dict.fromkeys(type(part).__name__ for part in (module, known.network))
         print(f"run    {self.folder}")
@@ -92,13 +95,13 @@ class Display:
             left = f", {tqdm.format_interval((total - step) / speed)} left" if speed and total < math.inf else ""
             print(f"{line}  ({speed:.1f} steps/s{left})", flush=True)
 
-    def results(self, trainer: Any, module: LightningModule) -> None:
+    def results(self, trainer: Trainer, module: LightningModule) -> None:
         self.close_bar()
         results, monitor = self.record.results, self.record.monitor
         if self.record.out_of_patience:
             print(f"stopped early: {monitor.name} was no better in {self.record.waited} validations after its best")
         elif trainer.should_stop:
-            reasons = [getattr(callback, "stopping_reason_message", None) for callback in trainer.callbacks]
+            reasons = [each.stopping_reason_message for each in trainer.callbacks if isinstance(each, EarlyStopping)]
             print(f"stopped early: {next(filter(None, reasons), 'a time limit, a callback or the model asked to')}")
         hidden = ("train/lr", "train/epoch", "train/examples")
         names = sorted(results["metrics"].keys() - hidden, key=lambda name: (name.startswith("speed/"), name))
@@ -108,14 +111,15 @@ class Display:
             header.append(f"best (step {results['best_step']:,})")
         print()
         print_table(header, [[key, value, results["best"].get(key)][: len(header)] for key, value in metrics.items()])
-        print(f"\ntrained in {self.record.throughput.seconds:.1f} s; the run is in {self.folder}")
+        print(f"\ntrained in {self.throughput.seconds:.1f} s; the run is in {self.folder}")
         self._print_wandb()
         print(f"next   {command(self._next_command(trainer, module), self.folder)}", flush=True)
 
-    def _next_command(self, trainer: Any, module: LightningModule) -> str:
+    def _next_command(self, trainer: Trainer, module: LightningModule) -> str:
         if self.given_in_python:
             return "compare"  # the others would lack those objects
-        if getattr(getattr(module, "detokenizer", None), "bytes", None):
+        info = traits(module).info
+        if isinstance(module, Generates) and info and info.spells_text:
             return "generate"
         data = described(trainer.datamodule)
         has_data = "test" in data.info.sizes if data else is_overridden("test_dataloader", trainer.datamodule or module)

@@ -7,44 +7,48 @@ from typing import Any
 
 import torch
 from lightning import LightningModule
+from lightning.pytorch.callbacks import WeightAveraging
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from ..batch import DataInfo
 from ..callback import CoreCallback
 from ..errors import InputError, blamed_on
-from ..protocols import builds_late, described, has_loader, traits
+from ..protocols import Described, builds_late, described, has_loader, traits
 from ..runs import folder as runs
 from ..runs.files import write_json
 from ..runs.terminal import notice
 from ..runs.tracking import Tracker, Wandb
-from ..settings import schema
-from ..settings.compose import Settings, Source, compose, flatten, merge
-from ..settings.signatures import info_parameter
-from .checkpoint_io import fitting_weights, read_checkpoint
-from .experiment import Experiment, build, plain_errors
-from .flags import ONE_DEVICE, listed
-from .parent import stored_info
+from ..settings.compose import Settings, Source, compose, flatten, merge, under
+from ..settings.config import resolve
+from .checkpoint_io import Checkpoint, fitting_weights
+from .flags import ONE_DEVICE, check_flags, with_launcher
+from .internals import Trainer
+from .parts import Experiment, construct_model, make_data, make_model, plain_errors
+from .start import Start
+from .trainer import make_trainer
 
 # A moved file or other devices give the run's own figure. Anything else gives the figure of something else.
 HARMLESS = {"data.path", "data.num_workers", "trainer.devices", "trainer.accelerator", "trainer.strategy", "wandb.mode"}
 
 
-class LoadWeights(CoreCallback):
-    """As Lightning does: after `setup` and `configure_model`, in which a module may still be making its layers."""
+def load_weights(model: LightningModule, checkpoint: Checkpoint) -> None:
+    model.on_load_checkpoint(checkpoint.content)
+    with fitting_weights(checkpoint.path):
+        model.load_state_dict(checkpoint.content["state_dict"], strict=model.strict_loading)
 
-    def __init__(self, checkpoint: dict[str, Any], path: Path) -> None:
-        self.checkpoint, self.path = checkpoint, path
 
-    def into(self, module: LightningModule) -> None:
-        module.on_load_checkpoint(self.checkpoint)
-        with fitting_weights(self.path):
-            module.load_state_dict(self.checkpoint["state_dict"], strict=module.strict_loading)
+class LateLoad(CoreCallback):
+    """Loads what must wait for `setup` and `configure_model`, as Lightning does: late layers, and the data's state."""
 
-    def on_validation_start(self, trainer: Any, module: LightningModule) -> None:
-        data = trainer.datamodule
-        if data is not None and type(data).__qualname__ in self.checkpoint:
-            data.load_state_dict(self.checkpoint[type(data).__qualname__])
-        self.into(module)
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+
+    def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
+        data, content = trainer.datamodule, self.checkpoint.content
+        if data is not None and type(data).__qualname__ in content:
+            data.load_state_dict(content[type(data).__qualname__])
+        if builds_late(module):
+            load_weights(module, self.checkpoint)
 
     on_test_start: Any = on_validation_start
     on_predict_start: Any = on_validation_start
@@ -52,24 +56,22 @@ class LoadWeights(CoreCallback):
 
 def load(run: runs.RunFolder, which: str = "best", raw: bool = False, objects: Settings | None = None) -> Any:
     """The model alone, in eval mode on the CPU. A task has one network: the averaged one, unless `raw`."""
-    settings = flatten(run.config)
-    own = {key: value for key, value in settings.items() if key.partition(".")[0] == "model"}
+    own = {key: value for key, value in flatten(run.config).items() if key.partition(".")[0] == "model"}
     with blamed_on("model"), torch.random.fork_rng(devices=[]):
-        factory = schema.instantiate(own, objects).model
-        if factory is None:
+        config = resolve(own, objects)
+        if not config["model"] and "model" not in config.objects:
             raise InputError("it was given in Python, and is needed again; pass `model=`")
-        module = factory(DataInfo(**run.data) if run.data else None)
-        module.configure_model()
-    path = run.checkpoint(which)
-    checkpoint = read_checkpoint(path)
-    if is_overridden("setup", module) and checkpoint["state_dict"].keys() - module.state_dict().keys():
+        model = construct_model(config, DataInfo.of(run.data))
+        model.configure_model()
+    checkpoint = Checkpoint.read(run.checkpoint(which))
+    if is_overridden("setup", model) and checkpoint.content["state_dict"].keys() - model.state_dict().keys():
         raise InputError(
-            f"{type(module).__name__} lacks layers of {path} until `setup` runs, which needs a Trainer; "
+            f"{type(model).__name__} lacks layers of {checkpoint.path} until `setup` runs, which needs a Trainer; "
             "make them in `configure_model` or in `__init__`"
         )
-    LoadWeights(checkpoint, path).into(module)
-    traits(module).for_use(raw)
-    return module.eval()
+    load_weights(model, checkpoint)
+    traits(model).for_use(raw)
+    return model.eval()
 
 
 @dataclass
@@ -89,46 +91,51 @@ class Weights:
         return cls(settings, run.checkpoint(which), run, compose(configs, overrides))
 
     def restore(self, open_data: bool = True, objects: Settings | None = None) -> Experiment:
-        checkpoint = read_checkpoint(self.path)
-        stored = stored_info(checkpoint.get("data") or checkpoint.get("hyper_parameters", {}).get("info"))
-        stored = stored or (self.run.data if self.run else None)
-        if not stored and info_parameter(self.settings):
+        """The parts, with these weights. Without `open_data`, the training data need not exist."""
+        config = resolve(with_launcher(self.settings), objects)
+        check_flags(config)
+        checkpoint = Checkpoint.read(self.path)
+        content = checkpoint.content
+        stored = DataInfo.of(content.get("data") or content.get("hyper_parameters", {}).get("info"))
+        stored = stored or (DataInfo.of(self.run.data) if self.run else None)
+        if not stored and config.info_parameter:
             raise InputError(f"{self.path} was not written by this package; give a checkpoint from a run folder")
-        settings = self.settings | {"trainer.callbacks": usable_callbacks(self.settings)}
-        experiment = build(settings, run=self.run, objects=objects, info=stored, trained=True, open_data=not stored)
-        loading = LoadWeights(checkpoint, self.path)
-        experiment.trainer.callbacks.insert(0, loading)
-        if not builds_late(experiment.task):
-            loading.into(experiment.task)
-        data = described(experiment.data)
-        if open_data and stored and data:
-            where = data.path or "of this config"
-            asked_for = "data.path" in self.overrides if data.path else self.overrides
-            if self.run and data.info.fingerprint != stored["fingerprint"] and not asked_for:
-                raise InputError(
-                    f"the data {where} has changed since the run began; give --data.path to evaluate on it anyway"
-                )
-            respect = data.difference_from(DataInfo(**stored))
-            if respect:
-                raise InputError(f"the data {where} differs in its {respect} from what {self.path} was trained on")
-        return experiment
 
+        data = make_data(config, self.run, stored)
+        model = make_model(config, stored)
+        trainer = make_trainer(config, Start(self.run.path if self.run else runs.new_path("run"), self.run))
+        # Its checkpoint has the average as its weights, which `WeightAveraging` would swap for its own.
+        callbacks = [callback for callback in trainer.callbacks if not isinstance(callback, WeightAveraging)]
+        trainer.callbacks = [LateLoad(checkpoint), *callbacks]
+        if not builds_late(model):
+            load_weights(model, checkpoint)
+        ours = described(data)
+        if open_data and stored and ours:
+            self.check_data(ours, stored)
+        return Experiment(config, data, model, trainer)
 
-def usable_callbacks(settings: Settings) -> list[Any]:
-    """A checkpoint of `WeightAveraging` has the average as its weights, which the callback would swap for its own."""
-    callbacks = listed(settings.get("trainer.callbacks"))
-    return [entry for entry in callbacks if "WeightAveraging" not in str(entry)]
+    def check_data(self, data: Described, stored: DataInfo) -> None:
+        where = data.path or "of this config"
+        asked_for = "data.path" in self.overrides if data.path else self.overrides
+        if self.run and data.info.fingerprint != stored.fingerprint and not asked_for:
+            raise InputError(
+                f"the data {where} has changed since the run began; give --data.path to evaluate on it anyway"
+            )
+        respect = data.difference_from(stored)
+        if respect:
+            raise InputError(f"the data {where} differs in its {respect} from what {self.path} was trained on")
 
 
 def evaluate(weights: Weights, split: str) -> dict[str, float] | None:
     """The metrics on `val` or `test`; None on all ranks but the first."""
     experiment = weights.restore()
-    trainer, module, data = experiment.trainer, experiment.task, experiment.data
+    trainer, module, data = experiment.trainer, experiment.model, experiment.data
+    ours = described(data)
     step = "test_step" if split == "test" else "validation_step"
     if not is_overridden(step, module):
         raise InputError(f"{type(module).__name__} has no `{step}`; write it, and log the metrics there")
-    if described(data):
-        data.loader(split)  # refuses a split that the data lacks
+    if ours:
+        ours.loader(split)  # refuses a split that the data lacks
     elif not has_loader(f"{split}_dataloader", module, data):
         raise InputError(f"{type(data or module).__name__} has no `{split}_dataloader`; write it")
     if getattr(trainer, f"limit_{split}_batches") == 0:
@@ -141,9 +148,9 @@ def evaluate(weights: Weights, split: str) -> dict[str, float] | None:
     if not metrics:
         raise InputError(f"{type(module).__name__}.{step} logs nothing; call `self.log` there")
     if weights.run:
-        same_data = not described(data) or data.info.fingerprint == weights.run.data["fingerprint"]
+        same_data = not ours or ours.info.fingerprint == weights.run.data["fingerprint"]
         if weights.overrides.keys() <= HARMLESS and same_data:
-            store(weights.run, metrics, traits(module).tables(), Wandb(**experiment.record.config["wandb"]))
+            store(weights.run, metrics, traits(module).tables(), Wandb(**under(experiment.config.settings, "wandb")))
         else:
             notice("these are not the run's own settings, so its summary stays as it is")
     return metrics

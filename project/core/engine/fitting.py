@@ -1,73 +1,78 @@
-"""`fit` and `resume`."""
+"""`fit` and `resume`, each from top to bottom. Their `settings` are merged already, and are parsed here, once."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+
+from lightning import Callback
 
 from ..errors import InputError, NotFinite
 from ..runs import folder as runs
-from ..settings import schema
-from ..settings.compose import Settings, flatten
-from .checkpoint_io import read_checkpoint
+from ..runs.terminal import near
+from ..settings.compose import Settings
+from ..settings.config import resolve
+from .callbacks.record import Record
 from .diagnosis import explain
-from .experiment import Experiment, for_training
-from .resume import plan as resuming
-from .resume.new_arguments import keep_new_arguments
+from .flags import with_launcher
+from .resume.callback_arguments import keep_new_arguments
+from .resume.plan import plan_resume
+from .start import from_last_checkpoint, new_run
+from .training import Training, prepare
 
 
-def fit(settings: Settings, name: str, or_resume: bool = False, **options: Any) -> Path:
-    """Train into a new folder; or, with `or_resume`, go on with the run that `run_dir` already holds."""
-    if or_resume:
-        if not settings.get("run_dir"):
-            raise InputError("--resume needs --run_dir, the folder in which to start the run or to go on with it")
-        path = Path(os.path.expanduser(settings["run_dir"]))
-        if runs.holds_run(path):
-            return resume(path, settings, whole=True, **options)
-    experiment = for_training(settings, name=name, **options)
-    return train(experiment, settings, options.get("objects"))
+def fit(settings: Settings, name: str, objects: Settings | None = None, callbacks: Sequence[Callback] = ()) -> Path:
+    """Train into a new folder, and return it."""
+    return train(new_training(settings, name, objects, callbacks))
 
 
-def resume(path: Path, overrides: Settings, whole: bool = False, **options: Any) -> Path:
-    """Train on to the end. With `whole`, `overrides` is the full config."""
-    run = runs.RunFolder(path)
-    stored = schema.resolve(flatten(run.config))
-    settings = resuming.settings_for(run, stored, overrides, whole)
-    changed = resuming.changes(stored, settings)
-    finished = run.summary["status"] == "finished"
-    if finished and not changed.keys() & resuming.LIMITS:
+def new_training(
+    settings: Settings, name: str = "run", objects: Settings | None = None, callbacks: Sequence[Callback] = ()
+) -> Training:
+    config = resolve(with_launcher(settings), objects)
+    return prepare(config, new_run(config, name), callbacks)
+
+
+def resume(
+    run: runs.RunFolder, settings: Settings, objects: Settings | None = None, callbacks: Sequence[Callback] = ()
+) -> Path:
+    """Train on to the end. `settings` are whole: the run's own with any overrides, or those that started it."""
+    plan = plan_resume(run, with_launcher(settings), objects)
+    if plan.done:
         advice = "to train on, raise its trainer.max_steps or max_epochs"
-        message = f"{path} has finished, at step {run.summary['step']}; {advice}"
-        if changed:
-            raise InputError(f"{', '.join(changed)} would have no effect: {message}")
+        message = f"{near(run.path)} has finished, at step {run.summary['step']}; {advice}"
+        if plan.changed:
+            raise InputError(f"{', '.join(plan.changed)} would have no effect: {message}")
         print(message)
         return run.path
-    resuming.check_monitor(run, stored, changed)
-    resuming.check_objects(run, options.get("objects") or {})
+    plan.check_objects()
 
-    last = resuming.last_checkpoint(run)
-    checkpoint = read_checkpoint(last) if last else {}
-    experiment = for_training(settings, run=run, info=run.data if last else None, trained=bool(last), **options)
-    resuming.changes(stored, settings, experiment)  # now the model and the data have their say
-    if experiment.trainer.is_global_zero:
+    start = replace(from_last_checkpoint(plan.config, run), stays_stopped=plan.stays_stopped)
+    training = prepare(plan.config, start, callbacks)
+    plan.check_parts(training)
+    if training.trainer.is_global_zero:
         runs.lock(run.path).release()  # fail here, before the other ranks are started
-        resuming.say_what_changed(run, experiment)
-    resuming.check_batch(run, experiment)
-    resuming.check_data(run, experiment)
-    resuming.check_limits(experiment, checkpoint, changed, finished)
-
-    if last:
-        experiment.checkpoint = last
-        if "trainer.callbacks" in changed:
-            keep_new_arguments(stored, settings, experiment.trainer.callbacks, checkpoint)
-    del checkpoint  # Lightning reads it again
-    experiment.cycle.stays_stopped = not changed.keys() & {*resuming.LIMITS, "trainer.callbacks"}
-    return train(experiment, settings, options.get("objects"))
+        plan.say_what_changed(training)
+    plan.check_progress(training)
+    if start.checkpoint and "trainer.callbacks" in plan.changed:
+        keep_new_arguments(plan.stored, plan.config, training.trainer.callbacks, start.checkpoint.content)
+    return train(training)
 
 
-def train(experiment: Experiment, settings: Settings, objects: Settings | None) -> Path:
+def fit_or_resume(settings: Settings, name: str, callbacks: Sequence[Callback] = ()) -> Path:
+    """Start the run in `run_dir`, or go on with the one that is there."""
+    if not settings.get("run_dir"):
+        raise InputError("--resume needs --run_dir, the folder in which to start the run or to go on with it")
+    path = Path(os.path.expanduser(settings["run_dir"]))
+    if runs.holds_run(path):
+        return resume(runs.RunFolder(path), settings | {"run_dir": None}, callbacks=callbacks)
+    return fit(settings, name, callbacks=callbacks)
+
+
+def train(training: Training) -> Path:
     try:
-        return experiment.fit()
+        return training.fit()
     except NotFinite as error:
-        if experiment.trainer.world_size > 1:
+        if training.trainer.world_size > 1:
             raise
-        raise explain(error, settings, runs.RunFolder(experiment.record.path), objects) from None
+        raise explain(error, training.config, runs.RunFolder(training.trainer.find(Record).path)) from None

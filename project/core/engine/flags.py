@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 import torch
+from lightning import Trainer
 from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder, ModelPruning, OnExceptionCheckpoint
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
@@ -12,6 +13,7 @@ from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleD
 from ..errors import InputError, at_least
 from ..runs.hardware import fastest_precision
 from ..settings.compose import Settings
+from ..settings.config import Config
 
 ONE_DEVICE = {"trainer.devices": 1, "trainer.num_nodes": 1, "trainer.strategy": "auto"}
 REFUSED_FLAGS = {
@@ -49,7 +51,7 @@ def with_launcher(settings: Settings) -> Settings:
     return settings | {"trainer.devices": tasks // nodes, "trainer.num_nodes": nodes}
 
 
-def check_flags(settings: Settings) -> None:
+def check_flags(settings: Config) -> None:
     for flag, reason in REFUSED_FLAGS.items():
         if settings.get(f"trainer.{flag}"):
             raise InputError(f"trainer.{flag} cannot be set: {reason}")
@@ -59,6 +61,7 @@ def check_flags(settings: Settings) -> None:
             raise InputError(f"trainer.{flag} would be ignored beside validate_every; set the latter to null")
     if settings["trainer.limit_train_batches"] == 0:
         raise InputError("trainer.limit_train_batches is 0, so there is nothing to train on; raise it")
+    device_type(settings["trainer.accelerator"])  # a missing device is reported before any data is read
     seed = settings["seed_everything"]
     if seed >= 2**32:
         raise InputError(f"seed_everything must be below 2**32, not {seed}")
@@ -71,7 +74,7 @@ def check_parts(parts: list[Any]) -> None:
                 raise InputError(f"{type(part).__name__} cannot be used: {reason}")
 
 
-def check_strategy(trainer: Any, flags: dict[str, Any]) -> None:
+def check_strategy(trainer: Trainer, flags: dict[str, Any]) -> None:
     strategy = trainer.strategy
     if isinstance(strategy, DeepSpeedStrategy) or not isinstance(strategy, SingleDeviceStrategy | DDPStrategy):
         raise InputError(f"{type(strategy).__name__} cannot be used: a run's checkpoint is one whole file; use ddp")

@@ -2,21 +2,26 @@
 
 The loops stay Lightning's. They call a `Pauses` callback at the moments for which Lightning has no hook, and without
 that callback, as during a `Tuner`'s search, they behave as they ship.
+
+Each method that replaces one of Lightning's is marked `@override`, and a test fails once Lightning changes the original.
 """
 
 import copy
+import math
 import warnings
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import fields
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import lightning
 import torch
+from lightning import Callback
 from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.core.mixins.hparams_mixin import _given_hyperparameters_context
 from lightning.pytorch.loops import _EvaluationLoop, _FitLoop, _TrainingEpochLoop
+from lightning.pytorch.loops.fetchers import _PrefetchDataFetcher
 from lightning.pytorch.loops.fit_loop import RestartStage
 from lightning.pytorch.loops.loop import _Loop
 from lightning.pytorch.profilers import PassThroughProfiler
@@ -27,34 +32,70 @@ from lightning.pytorch.trainer.connectors.checkpoint_connector import _Checkpoin
 from lightning.pytorch.trainer.connectors.logger_connector.result import _Metadata, _ResultMetric, _Sync
 from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
 from lightning.pytorch.trainer.states import RunningStage, TrainerFn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
+from typing_extensions import override
 
 from ..batch import reseed
 from ..callback import CoreCallback
 from ..errors import InputError, Interrupted, RunError
-from .callbacks.steps import all_reduce_max
 from .checkpoint_io import fitting_weights
 from .quiet import quieten
 from .resume.loaders import ResumableLoader, steady
+from .resume.position import Position
 from .signals import handle_signals, restore_signals
+
+Found = TypeVar("Found", bound=Callback)
+
+# Attributes that Lightning and torchmetrics add to a module after its `__init__`, and that are no state of the user's.
+MODULE_INTERNALS = ("_hparams", "_hparams_initial", "_hparams_name", "_computed")
+# How a checkpoint holds what was logged: these arguments of `self.log`, and by our names these of Lightning's tensors.
+LOG_ARGUMENTS = ("name", "prog_bar", "logger", "on_step", "on_epoch", "add_dataloader_idx", "metric_attribute")
+LOG_VALUES = {"total": "value", "weight": "cumulated_batch_size", "latest": "_forward_cache"}
+
+
+def given_hyperparameters(values: dict[str, Any]) -> AbstractContextManager[None]:
+    """Within this, `save_hyperparameters()` keeps `values`. Only LightningCLI has a public way to that."""
+    return _given_hyperparameters_context(values, "lightning.pytorch.cli.instantiate_module")
+
+
+def batches_done(trainer: lightning.Trainer) -> int:
+    """In the current epoch."""
+    return trainer.fit_loop.epoch_loop.batch_progress.current.ready
+
+
+def position_in(checkpoint: dict[str, Any], accumulation: int) -> Position:
+    """Of a checkpoint that has only Lightning's own counters."""
+    loop = checkpoint["loops"]["fit_loop"]
+    epochs, batches = loop["epoch_progress"]["current"], loop["epoch_loop.batch_progress"]
+    windows, in_all = loop["epoch_loop.state_dict"]["_batches_that_stepped"], batches["total"]["processed"]
+    if epochs["processed"] >= epochs["started"] and batches["is_last_batch"]:
+        return Position(epochs["processed"], 0, in_all, windows, accumulation)
+    if batches["is_last_batch"]:
+        return Position(epochs["processed"] + 1, 0, in_all, windows + 1, accumulation)
+    done = batches["current"]["processed"] // accumulation * accumulation
+    return Position(max(epochs["started"] - 1, 0), done, in_all, max(windows, in_all // accumulation), accumulation)
 
 
 class Pauses(CoreCallback):
     """The moments that the loops add, in the order in which they come. `Cycle` says what happens at each."""
 
-    def before_data(self, trainer: Any) -> None: ...
-    def after_start(self, trainer: Any) -> None: ...
-    def before_batch(self, trainer: Any) -> None: ...
-    def wants_validation(self, trainer: Any, by_lightning: bool) -> bool: ...  # type: ignore[empty-body]
-    def validate(self, trainer: Any, run: Any) -> None: ...
-    def pause(self, trainer: Any, epoch_ended: bool) -> None: ...
-    def after_end(self, trainer: Any) -> None: ...
+    def before_data(self, trainer: "Trainer") -> None: ...
+    def after_start(self, trainer: "Trainer") -> None: ...
+    def before_batch(self, trainer: "Trainer") -> None: ...
+    def wants_validation(self, trainer: "Trainer", by_lightning: bool) -> bool: ...  # type: ignore[empty-body]
+    def validate(self, trainer: "Trainer", run: Callable[[], Any]) -> None: ...
+    def pause(self, trainer: "Trainer", epoch_ended: bool) -> None: ...
+    def after_end(self, trainer: "Trainer") -> None: ...
 
 
 class Trainer(lightning.Trainer):
     fit_loop: "FitLoop"
-    callbacks: list[Any]
+    callbacks: list[Callback]
+    datamodule: lightning.LightningDataModule | None
     profiler: Any
     log_every_n_steps: int
+    overfit_batches: int | float
     _val_check_time_interval: float | None
 
     def __init__(self, seed: int, **flags: Any) -> None:
@@ -70,6 +111,23 @@ class Trainer(lightning.Trainer):
         self._checkpoint_connector = Restoring(self)
         if type(self.profiler) is PassThroughProfiler:  # it would run a generator around each of 30 hooks a step
             self.profiler.profile = nullcontext  # type: ignore[method-assign,assignment]
+
+    def find(self, kind: type[Found]) -> Found:
+        return next(callback for callback in self.callbacks if isinstance(callback, kind))
+
+    def all_reduce_max(self, value: int) -> int:
+        """The largest of the ranks' values, so that all of them take the same branch."""
+        return self.all_reduce(value, torch.distributed.ReduceOp.MAX)
+
+    def all_reduce_min(self, value: int) -> int:
+        return self.all_reduce(value, torch.distributed.ReduceOp.MIN)
+
+    def all_reduce(self, value: int, operation: Any) -> int:
+        if self.world_size == 1:
+            return value
+        result = torch.tensor(int(value), device=self.strategy.root_device)
+        torch.distributed.all_reduce(result, operation)  # `strategy.reduce` would add a barrier
+        return int(result)
 
     def reseed(self, *key: int | str) -> None:
         seed = reseed(self.seed, *key, self.global_rank)
@@ -89,6 +147,7 @@ class Trainer(lightning.Trainer):
         """`Tuner` calls `fit`, and leaves it again before training."""
         return any(getattr(callback, "_early_exit", False) for callback in self.callbacks)
 
+    @override
     def fit(self, *args: Any, **kwargs: Any) -> None:
         launcher = self.strategy.launcher
         spawns = isinstance(launcher, _MultiProcessingLauncher)
@@ -101,6 +160,7 @@ class Trainer(lightning.Trainer):
         if error:
             raise error
 
+    @override
     def _fit_impl(self, *args: Any, **kwargs: Any) -> None:
         """Lightning calls `on_exception` in the parent of spawned ranks, and reports their errors as tracebacks."""
         if not isinstance(self.strategy.launcher, _MultiProcessingLauncher):
@@ -123,15 +183,151 @@ class Trainer(lightning.Trainer):
             self.strategy.model = self.lightning_module
             self.strategy.configure_ddp()
 
+    def save_with(self, path: Path, more: dict[str, Any]) -> None:
+        """`save_checkpoint`, with entries that the files of the user's own `ModelCheckpoint` must not have."""
+        self.strategy.save_checkpoint(self._checkpoint_connector.dump_checkpoint(weights_only=False) | more, path)
+        self.strategy.barrier()
+
+    # Where the run is
+
+    @property
+    def windows(self) -> int:
+        """Accumulation windows that are behind the run, by which Lightning counts `log_every_n_steps`."""
+        return self.fit_loop.epoch_loop._batches_that_stepped
+
+    @property
+    def mid_window(self) -> bool:
+        return self.fit_loop.epoch_loop._should_accumulate()
+
+    @property
+    def logs_this_window(self) -> bool:
+        return (self.windows + 1) % self.log_every_n_steps == 0
+
+    @property
+    def ends_epoch(self) -> bool:
+        return self.fit_loop.epoch_loop._num_ready_batches_reached()
+
+    def is_done(self, epoch_ended: bool) -> bool:
+        return self.fit_loop.done or (not epoch_ended and self.fit_loop.epoch_loop.done)
+
+    def epoch_steps(self, accumulation: int) -> int:
+        """0 if the data has no length."""
+        return 0 if self.num_training_batches == math.inf else math.ceil(self.num_training_batches / accumulation)
+
+    @property
+    def resumable_loaders(self) -> tuple[ResumableLoader, ...]:
+        return self.fit_loop.resumable_loaders
+
+    @property
+    def fetched_ahead(self) -> int:
+        """Batches that Lightning has fetched and not yet handed out."""
+        fetcher = self.fit_loop._data_fetcher
+        return len(fetcher.batches) if isinstance(fetcher, _PrefetchDataFetcher) else 0
+
+    def position(self, accumulation: int, epoch_ended: bool) -> Position:
+        loop, batches = self.fit_loop, self.fit_loop.epoch_loop.batch_progress
+        return Position(
+            epoch=self.current_epoch if epoch_ended else loop.epoch_progress.current.started - 1,  # type: ignore[attr-defined]
+            batches=0 if epoch_ended else batches.current.ready,
+            in_all=batches.total.ready,
+            windows=self.windows,
+            accumulation=accumulation,
+            loaded_in=int(max(loop._last_train_dl_reload_epoch, 0)),
+            fetched=loop._data_fetcher.fetched - self.fetched_ahead if loop._data_fetcher else 0,
+            ends_epoch=self.ends_epoch,
+            stopping=self.should_stop,
+        )
+
+    def go_to(self, position: Position) -> None:
+        """Set the counters. Those that Lightning saved depend on the hook that saved them, and it misreads some."""
+
+        def counts(begun: int, ended: int) -> dict[str, int]:
+            return {"ready": begun, "started": begun, "processed": ended, "completed": ended}
+
+        loop, epoch_loop = self.fit_loop, self.fit_loop.epoch_loop
+        epochs = counts(position.epoch + (position.batches > 0), position.epoch)
+        loop.epoch_progress.load_state_dict({"total": epochs, "current": epochs})
+        total, current = (counts(done, done) for done in (position.in_all, position.batches))
+        epoch_loop.batch_progress.load_state_dict({"total": total, "current": current, "is_last_batch": False})
+        epoch_loop._batches_that_stepped = position.windows
+        if position.loaded_in:
+            loop._combined_loader = None  # `estimated_stepping_batches` may have made them, as for the first epoch
+        loop.resuming = True
+        with loop.as_in_epoch(position.loaded_in):
+            loop.setup_data()
+        epoch_loop.fetched_before = position.batches if position.fetched is None else position.fetched
+        epoch_loop.owes_validation = position.before_validation
+        epoch_loop.batch_progress.is_last_batch = position.before_validation and position.ends_epoch
+
+    def call_epoch_start(self, epoch: int) -> None:
+        with self.fit_loop.as_in_epoch(epoch), warnings.catch_warnings(action="ignore"):
+            self.reseed("epoch", epoch)
+            call._call_callback_hooks(self, "on_train_epoch_start")
+            call._call_lightning_module_hook(self, "on_train_epoch_start")
+
+    @property
+    def syncs_buffers(self) -> bool | None:
+        """Whether DDP's next forward pass does. None on one device."""
+        wrapped = self.strategy.model
+        return wrapped.require_forward_param_sync if isinstance(wrapped, DistributedDataParallel) else None
+
+    def skip_buffer_sync(self) -> None:
+        if isinstance(self.strategy.model, DistributedDataParallel):
+            self.strategy.model.require_forward_param_sync = False
+
+    # What the module has given to `self.log` in training
+
+    def logged_names(self) -> set[str]:
+        return {result.meta.name for result in self.fit_loop.epoch_loop._results.values()}
+
+    def logged_so_far(self) -> list[dict[str, Any]]:
+        """For each name: the arguments of `self.log`, and the sums so far. A torchmetric keeps its own."""
+        return [
+            {name: getattr(result.meta, name) for name in LOG_ARGUMENTS}
+            | {key: tensor_or_none(getattr(result, name, None)) for key, name in LOG_VALUES.items()}
+            | {
+                "hook": result.meta.fx,
+                "reduce_fx": result.meta.reduce_fx.__name__,
+                "sync_dist": result.meta.sync.should,
+                "rank_zero_only": result.meta.sync.rank_zero_only,
+            }
+            for result in self.fit_loop.epoch_loop._results.values()
+            if not result.has_reset
+        ]
+
+    def go_on_logging(self, saved: list[dict[str, Any]]) -> None:
+        results = self.fit_loop.epoch_loop._results
+        results.clear()
+        for item in saved:
+            meta = _Metadata(item["hook"], reduce_fx=item["reduce_fx"], **{name: item[name] for name in LOG_ARGUMENTS})
+            meta.sync = _Sync(self.strategy.reduce, item["sync_dist"], item["rank_zero_only"])
+            result = results[f"{meta.fx}.{meta.name}"] = _ResultMetric(meta, is_tensor=item["total"] is not None)
+            values = {name: item[key] for key, name in LOG_VALUES.items() if item[key] is not None}
+            vars(result).update(values, _update_count=1)
+            if not result.is_tensor:
+                result.value = self.lightning_module.get_submodule(meta.metric_attribute or "")  # type: ignore[assignment]
+            result.to(self.strategy.root_device)
+        if batches_done(self):
+            self._logger_connector._first_loop_iter = False  # or the next batch would reset the sums
+
+
+def tensor_or_none(value: Any) -> torch.Tensor | None:
+    return value if isinstance(value, torch.Tensor) else None
+
 
 class NoSignals(_SignalConnector):
+    @override
     def register_signal_handlers(self) -> None:
         """Lightning's would exit 0 on SIGTERM, and on SLURM write a checkpoint that any later run there loads."""
 
 
 class Restoring(_CheckpointConnector):
-    _hpc_resume_path = None  # on SLURM, Lightning would silently start from any `hpc_ckpt_*` that it finds
+    @property
+    @override
+    def _hpc_resume_path(self) -> None:
+        """On SLURM, Lightning would silently start from any `hpc_ckpt_*` that it finds."""
 
+    @override
     def restore_model(self) -> None:
         with fitting_weights(self._ckpt_path):
             super().restore_model()
@@ -144,6 +340,7 @@ class FitLoop(_FitLoop):
     resumable_loaders: tuple[ResumableLoader, ...] = ()
     resuming = False  # from a checkpoint, until the first epoch is under way
 
+    @override
     def run(self) -> None:
         self.pauses = next((callback for callback in self.trainer.callbacks if isinstance(callback, Pauses)), None)
         if self.pauses:
@@ -155,18 +352,22 @@ class FitLoop(_FitLoop):
         super().run()
 
     @property
+    @override
     def skip(self) -> bool:
         return not self.resuming and super().skip  # a run may have been killed between its last step and its end
 
     @property
+    @override
     def done(self) -> bool:
         return not self.epoch_loop.owes_validation and super().done
 
+    @override
     def setup_data(self) -> None:
         if self._combined_loader is None or (self._should_reload_train_dl and not self.resuming):
             self.trainer.reseed("loaders", self.trainer.current_epoch)
             super().setup_data()
 
+    @override
     def _load_combined_loader_states(self) -> None:
         """Lightning's fetcher gets the resumable loaders, while `trainer.train_dataloader` stays the user's own."""
         fetched = self._combined_loader
@@ -182,12 +383,14 @@ class FitLoop(_FitLoop):
         ]
         self.resumable_loaders = tuple(loader for loader in fetched.flattened if isinstance(loader, ResumableLoader))
 
+    @override
     def on_run_start(self) -> None:
         self.trainer.reseed("start")
         super().on_run_start()
         if self.pauses:
             self.pauses.after_start(self.trainer)
 
+    @override
     def on_advance_start(self) -> None:
         self.epoch_loop.continues = self.resuming and self.epoch_loop.batch_progress.current.ready > 0
         if self.epoch_loop.continues:
@@ -197,19 +400,22 @@ class FitLoop(_FitLoop):
         self.trainer.reseed("epoch", self.trainer.current_epoch)
         super().on_advance_start()
 
+    @override
     def on_advance_end(self) -> None:
         loop = self.epoch_loop
-        cut_short = loop.done and not loop.ends_epoch  # by `max_steps`, or by a stop
+        cut_short = loop.done and not self.trainer.ends_epoch  # by `max_steps`, or by a stop
         self.trainer.reseed("epoch's end", self.trainer.current_epoch)
         super().on_advance_end()
         if self.pauses:
             self.pauses.pause(self.trainer, epoch_ended=not cut_short)
 
+    @override
     def on_run_end(self) -> None:
         super().on_run_end()
         if self.pauses:
             self.pauses.after_end(self.trainer)
 
+    @override
     def teardown(self) -> None:
         self.stop_workers()
         super().teardown()
@@ -217,19 +423,6 @@ class FitLoop(_FitLoop):
     def stop_workers(self) -> None:
         for loader in self.resumable_loaders:
             loader.stop_workers()
-
-    # What a checkpoint needs beyond Lightning's own
-
-    @property
-    def loaded_in(self) -> int:
-        """The epoch in which the loaders were made."""
-        return int(max(self._last_train_dl_reload_epoch, 0))
-
-    @property
-    def fetched(self) -> tuple[int, bool]:
-        """How many batches of this epoch were handed out, and whether Lightning holds one more."""
-        ahead = len(getattr(self._data_fetcher, "batches", ()))
-        return (self._data_fetcher.fetched - ahead if self._data_fetcher else 0), bool(ahead)
 
     @contextmanager
     def as_in_epoch(self, epoch: int) -> Iterator[None]:
@@ -239,66 +432,6 @@ class FitLoop(_FitLoop):
             yield
         finally:
             self.epoch_progress.current.load_state_dict(now)
-
-    def go_to(self, epoch: int, batches: int, in_all: int, windows: int, loaded_in: int) -> None:
-        """Set the counters. Those that Lightning saved depend on the hook that saved them, and it misreads some."""
-
-        def counts(begun: int, ended: int) -> dict[str, int]:
-            return {"ready": begun, "started": begun, "processed": ended, "completed": ended}
-
-        epochs = counts(epoch + (batches > 0), epoch)
-        self.epoch_progress.load_state_dict({"total": epochs, "current": epochs})
-        within = {"total": counts(in_all, in_all), "current": counts(batches, batches), "is_last_batch": False}
-        self.epoch_loop.batch_progress.load_state_dict(within)
-        self.epoch_loop._batches_that_stepped = windows
-        if loaded_in:
-            self._combined_loader = None  # `estimated_stepping_batches` may have made them, as for the first epoch
-        self.resuming = True
-        with self.as_in_epoch(loaded_in):
-            self.setup_data()
-
-    def replay_epoch_start(self, epoch: int) -> None:
-        with self.as_in_epoch(epoch), warnings.catch_warnings(action="ignore"):
-            self.trainer.reseed("epoch", epoch)
-            call._call_callback_hooks(self.trainer, "on_train_epoch_start")
-            call._call_lightning_module_hook(self.trainer, "on_train_epoch_start")
-
-    def logged_names(self) -> set[str]:
-        """What the module has given to `self.log` in training."""
-        return {result.meta.name for result in self.epoch_loop._results.values()}
-
-    def logged_so_far(self) -> list[dict[str, Any]]:
-        """The sums behind `self.log(on_epoch=True)`, and each name's latest value."""
-        saved = []
-        for result in self.epoch_loop._results.values():
-            if result.has_reset:
-                continue
-            meta = {field.name: getattr(result.meta, field.name) for field in fields(result.meta)}
-            sync = meta.pop("_sync")
-            names = ("value", "cumulated_batch_size", "_forward_cache")
-            values = {name: getattr(result, name, None) for name in names}
-            saved.append(
-                {
-                    "meta": meta | {"reduce_fx": meta["reduce_fx"].__name__},
-                    "sync": {"_should": sync.should, "rank_zero_only": sync.rank_zero_only},
-                    "values": {name: value.detach().cpu() for name, value in values.items() if torch.is_tensor(value)},
-                }
-            )
-        return saved
-
-    def go_on_logging(self, saved: list[dict[str, Any]]) -> None:
-        results, strategy = self.epoch_loop._results, self.trainer.strategy
-        results.clear()
-        for item in saved:
-            meta = _Metadata(**item["meta"])
-            meta.sync = _Sync(fn=strategy.reduce, **item["sync"])
-            result = results[f"{meta.fx}.{meta.name}"] = _ResultMetric(meta, is_tensor="value" in item["values"])
-            vars(result).update(item["values"], _update_count=1)
-            if not result.is_tensor:
-                result.value = self.trainer.lightning_module.get_submodule(meta.metric_attribute or "")  # type: ignore[assignment]
-            result.to(strategy.root_device)
-        if self.epoch_loop.batch_progress.current.ready:
-            self.trainer._logger_connector._first_loop_iter = False  # or the next batch would reset the sums
 
 
 class EpochLoop(_TrainingEpochLoop):
@@ -312,28 +445,22 @@ class EpochLoop(_TrainingEpochLoop):
         return self.trainer.fit_loop.pauses
 
     @property
-    def windows(self) -> int:
-        """Accumulation windows that are behind the run, by which Lightning counts `log_every_n_steps`."""
-        return self._batches_that_stepped
-
-    @property
     def mid_window(self) -> bool:
         return self._should_accumulate()
 
     @property
-    def ends_epoch(self) -> bool:
-        return self._num_ready_batches_reached()
-
-    @property
+    @override
     def done(self) -> bool:
-        if self.pauses and self.mid_window:  # a stop would throw the window's gradients away
+        if self.pauses and self.trainer.mid_window:  # a stop would throw the window's gradients away
             return self._is_training_done
         return super().done
 
+    @override
     def reset(self) -> None:
         if not self.continues:
             super().reset()
 
+    @override
     def on_run_start(self, data_fetcher: Any) -> None:
         """Lightning fetches for the first epoch before its hooks have run, and on a resume from the first batch."""
         for loader in self.trainer.fit_loop.resumable_loaders:
@@ -352,46 +479,56 @@ class EpochLoop(_TrainingEpochLoop):
         selector.get_instance = {name: selector.get_instance(name) for name in selector._valid_hooks}.get
         self.takes_index = "batch_idx" in super()._build_kwargs(OrderedDict(), None, 0)
 
+    @override
     def _build_kwargs(self, kwargs: Any, batch: Any, batch_idx: int) -> Any:
         return kwargs | ({"batch": batch, "batch_idx": batch_idx} if self.takes_index else {"batch": batch})
 
+    @override
     def advance(self, data_fetcher: Any) -> None:
         if self.pauses:
             self.pauses.before_batch(self.trainer)
         super().advance(data_fetcher)
 
+    @override
     def _on_after_fetch(self) -> None:
         super()._on_after_fetch()
-        self.trainer.reseed(self.windows, self.batch_progress.current.ready % self.trainer.accumulate_grad_batches)
+        self.trainer.reseed(
+            self.trainer.windows, self.batch_progress.current.ready % self.trainer.accumulate_grad_batches
+        )
 
+    @override
     def _broadcast_sigterm_tensor(self) -> None:
         """The ranks agree on signals once a step, not before each micro-batch."""
 
+    @override
     def _should_check_val_fx(self, data_fetcher: Any) -> bool:
         by_lightning = super()._should_check_val_fx(data_fetcher)
         if not self.pauses:
             return by_lightning
         if self.trainer._val_check_time_interval is not None:  # each rank has read its own clock
-            by_lightning = bool(all_reduce_max(self.trainer, by_lightning))
+            by_lightning = bool(self.trainer.all_reduce_max(by_lightning))
         owed, self.owes_validation = self.owes_validation, False
         return owed or self.pauses.wants_validation(self.trainer, by_lightning)
 
+    @override
     def on_advance_end(self, data_fetcher: Any) -> None:
         super().on_advance_end(data_fetcher)
-        if self.pauses and not self.mid_window and not self.done:
+        if self.pauses and not self.trainer.mid_window and not self.done:
             self.pauses.pause(self.trainer, epoch_ended=False)
 
 
 class ValidationLoop(_EvaluationLoop):
     trainer: Trainer
 
+    @override
     def run(self) -> Any:
-        pauses, loop = self.trainer.fit_loop.pauses, self.trainer.fit_loop.epoch_loop
+        pauses = self.trainer.fit_loop.pauses
         if self.trainer.sanity_checking or not pauses:
             return super().run()
         pauses.validate(self.trainer, super().run)
-        self.trainer.reseed("after validation", loop.windows)
+        self.trainer.reseed("after validation", self.trainer.windows)
 
+    @override
     def setup_data(self) -> None:
         if self._combined_loader is None or self._should_reload_val_dl:
             self.trainer.reseed("validation loaders")
@@ -404,17 +541,21 @@ class ValidationLoop(_EvaluationLoop):
                     for loader in combined.flattened
                 ]
 
+    @override
     def teardown(self) -> None:
         """A traceback would keep the workers alive, and they do not obey the SIGTERM with which Python ends them."""
         for batches in getattr(getattr(self._combined_loader, "_iterator", None), "iterators", ()):
-            getattr(batches, "_shutdown_workers", int)()
+            if isinstance(batches, _MultiProcessingDataLoaderIter):
+                batches._shutdown_workers()
         super().teardown()
 
+    @override
     def reset(self) -> None:
-        self.trainer.reseed("validation", self.trainer.fit_loop.epoch_loop.windows)
+        self.trainer.reseed("validation", self.trainer.windows)
         super().reset()
 
+    @override
     def _evaluation_step(self, batch: Any, batch_idx: int, dataloader_idx: int, dataloader_iter: Any) -> None:
         """A loader draws a seed for its workers, unless they are still there from before the run was stopped."""
-        self.trainer.reseed("validation", self.trainer.fit_loop.epoch_loop.windows, dataloader_idx, batch_idx)
+        self.trainer.reseed("validation", self.trainer.windows, dataloader_idx, batch_idx)
         super()._evaluation_step(batch, batch_idx, dataloader_idx, dataloader_iter)

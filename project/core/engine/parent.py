@@ -5,18 +5,20 @@ Only weights are taken. The optimizer, the schedule and the step begin anew.
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from lightning import LightningModule
+from lightning import LightningModule, Trainer
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from ..batch import DataInfo
 from ..callback import CoreCallback
 from ..errors import InputError
 from ..protocols import traits
 from ..runs.folder import RunFolder
+from ..weights import weights_to_use
 from .checkpoint_io import read_checkpoint
 
 
@@ -24,7 +26,7 @@ from .checkpoint_io import read_checkpoint
 class Parent:
     file: Path
     weights: dict[str, Any]
-    data: dict[str, Any] | None = None  # how it described its data, if it did
+    data: DataInfo | None = None  # how it described its data, if it did
     step: int | None = None
     averaged: bool = False
 
@@ -37,7 +39,7 @@ class Parent:
     def start(self, module: LightningModule) -> list[str]:
         """Load what fits, and return lines that say so."""
         source = f"{'the averaged weights in ' if self.averaged else ''}{self.file}"
-        return traits(module).start_from(self.weights, self.data, source)
+        return traits(module).start_from(self.weights, asdict(self.data) if self.data else None, source)
 
 
 class LateStart(CoreCallback):
@@ -47,7 +49,7 @@ class LateStart(CoreCallback):
         self.parent: Parent | None = parent
         self.notes = notes
 
-    def on_fit_start(self, trainer: Any, module: LightningModule) -> None:
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         if self.parent:
             self.notes += self.parent.start(module)
             self.parent = None  # frees its weights, and a second fit goes on from the first
@@ -60,27 +62,16 @@ def read_parent(path: Path) -> Parent:
         return read_safetensors(path)
     file = RunFolder(path).checkpoint() if path.is_dir() else path
     checkpoint = read_checkpoint(file)
-    weights = checkpoint["state_dict"]
-    # A task keeps its average beside its network. Lightning's WeightAveraging puts it in the network's place.
-    twins = {name: name.replace("network.", "averaged.", 1) for name in weights if name.startswith("network.")}
-    beside = bool(twins) and weights.keys() >= set(twins.values())
-    if beside:
-        weights = {name: weights[twins.get(name, name)] for name in weights if not name.startswith("averaged.")}
-    averaged = beside or "current_model_state" in checkpoint
-    return Parent(file, weights, stored_info(checkpoint.get("data")), checkpoint.get("global_step"), averaged)
+    weights, averaged = weights_to_use(checkpoint)
+    return Parent(file, weights, DataInfo.of(checkpoint.get("data")), checkpoint.get("global_step"), averaged)
 
 
 def read_safetensors(file: Path) -> Parent:
     """With the JSON file that `export` wrote beside it, if that is there."""
     about = file.with_name(f"{file.name}.json")
     try:
-        return Parent(file, load_file(file), stored_info(json.loads(about.read_bytes())) if about.exists() else None)
+        return Parent(file, load_file(file), DataInfo.of(json.loads(about.read_bytes())) if about.exists() else None)
     except (SafetensorError, OSError, ValueError) as error:
         raise InputError(
             f"init_from: cannot read {file}, or its JSON file ({error}); restore it from a copy"
         ) from error
-
-
-def stored_info(data: Any) -> dict[str, Any] | None:
-    """Another program may keep anything under the same name."""
-    return data if isinstance(data, dict) and "fingerprint" in data else None

@@ -5,12 +5,12 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
-
-from lightning import Trainer
+from typing import TYPE_CHECKING, Any
 
 from ..errors import Interrupted, signals_to_handle
-from .callbacks.steps import all_reduce_max
+
+if TYPE_CHECKING:
+    from .internals import Trainer
 
 
 def exit_with_parent(parent: int) -> None:
@@ -37,7 +37,7 @@ class Signals:
         self.received = 0
         self.earlier: dict[int, Any] = {}
 
-    def listen(self, trainer: Trainer) -> None:
+    def listen(self, trainer: "Trainer") -> None:
         if trainer.local_rank:
             threading.Thread(target=exit_with_parent, args=(os.getppid(),), daemon=True).start()
         self.earlier = handle_signals(self._handle)
@@ -47,9 +47,9 @@ class Signals:
             raise Interrupted(signum, at_once=True)
         self.received = signum
 
-    def pending(self, trainer: Trainer) -> int:
+    def pending(self, trainer: "Trainer") -> int:
         """The signal that any rank has received, or 0. Every rank must call this."""
-        return all_reduce_max(trainer, self.received)
+        return trainer.all_reduce_max(self.received)
 
     def stop_listening(self) -> None:
         restore_signals(self.earlier)

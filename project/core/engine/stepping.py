@@ -5,8 +5,9 @@ import threading
 from collections.abc import Generator
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from lightning import LightningModule
 from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
@@ -15,9 +16,10 @@ from ..callback import CoreCallback
 from ..errors import InputError
 from ..protocols import traits
 from ..settings.compose import Settings
-from .callbacks.steps import find
+from .callbacks.losses import Losses
 from .cycle import Cycle
-from .experiment import for_training
+from .fitting import new_training
+from .internals import Trainer
 
 
 class Stats(NamedTuple):
@@ -35,32 +37,32 @@ class Handover(CoreCallback):
         self.turn = threading.Semaphore(0)
         self.stopping = False
 
-    def on_step_end(self, trainer: Any, module: Any) -> None:
-        cycle, known = find(trainer, Cycle), traits(module)
-        cycle.losses.read()
+    def on_step_end(self, trainer: Trainer, module: LightningModule) -> None:
+        losses, known = trainer.find(Losses), traits(module)
+        losses.read()
         modes = {part: part.training for part in module.modules()}
         if known.evaluated is not known.network:
             known.evaluated.eval()
         optimizer = next(iter(trainer.optimizers), None)
         scheduler = next((config.scheduler for config in trainer.lr_scheduler_configs), None)
-        loss = cycle.losses.totals["recent"][-1]
+        loss = losses.totals["recent"][-1]
         self.out.put(Stats(trainer.global_step, loss, known.network, known.evaluated, optimizer, scheduler))  # type: ignore[arg-type]
         self.turn.acquire()
         for part, training in modes.items():  # the caller may have called `eval`
             part.training = training
         if self.stopping:
-            cycle.request_stop()
+            trainer.find(Cycle).request_stop()
 
 
 def iterate(settings: Settings, name: str, objects: Settings) -> Generator[Stats, None, Path]:
     handover = Handover()
-    experiment = for_training(settings, name=name, objects=objects, callbacks=(handover,))
-    if experiment.trainer.world_size > 1:
+    training = new_training(settings, name, objects, [handover])
+    if training.trainer.world_size > 1:
         raise InputError("`train_iter` runs on one device; set trainer.devices to 1, or use `fit`")
 
     def train() -> None:
         try:
-            handover.out.put(experiment.fit())
+            handover.out.put(training.fit())
         except BaseException as error:
             handover.out.put(error)
 

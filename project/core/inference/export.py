@@ -22,7 +22,7 @@ from ..batch import tensors_in
 from ..data.image_files import preparation
 from ..engine.evaluation import load
 from ..errors import InputError
-from ..protocols import traits
+from ..protocols import CarriesState, traits
 from ..runs.files import atomic, write_json
 from ..runs.folder import RunFolder
 from ..settings.compose import PACKAGE
@@ -60,7 +60,7 @@ def example_for(module: LightningModule) -> Example:
             f"`forward` takes\n{WEIGHTS_ALONE}"
         )
     free_axes = {0: Dim.DYNAMIC}
-    if info.tokens and not getattr(module, "carries_state", False):  # a recurrent network is unrolled over its window
+    if info.tokens and not (isinstance(module, CarriesState) and module.carries_state):
         free_axes[1] = Dim.AUTO
     return Example((torch.zeros(2, *info.shape, dtype=torch.int64 if info.tokens else torch.float32),), {}, free_axes)
 

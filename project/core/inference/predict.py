@@ -1,8 +1,4 @@
-"""Predictions, streamed from the input to the output in order.
-
-Three optional parts of a data module have a say: `read_input(source, info)` yields batches of new inputs with their ids,
-`sample_ids(split)` gives the ids of held-out samples, and `prediction_column` names the answer in a CSV.
-"""
+"""Predictions, streamed from the input to the output in order."""
 
 import itertools
 import os
@@ -20,11 +16,11 @@ from ..batch import Batch
 from ..data import inputs
 from ..data.storage import existing
 from ..engine.evaluation import Weights
-from ..engine.experiment import Experiment, plain_errors
+from ..engine.parts import Experiment, plain_errors
 from ..errors import InputError
-from ..protocols import described, has_loader, traits
+from ..protocols import HasBatchSize, ReadsInput, described, has_loader, traits
 from ..runs.files import atomic
-from ..settings.compose import Settings
+from ..settings.compose import PATHS, Settings
 from .predictions import Predictions, Spool
 
 ROWS = 64  # in a batch of new inputs, where the data has no `batch_size`
@@ -32,8 +28,9 @@ ROWS = 64  # in a batch of new inputs, where the data has no `batch_size`
 
 def held_out(experiment: Experiment, split: str | None, spool: Spool) -> dict[str, Any]:
     """The arguments of `Trainer.predict` for the run's own data."""
-    module, data = experiment.task, experiment.data
-    if not described(data):
+    module, data = experiment.model, experiment.data
+    ours = described(data)
+    if not ours:
         if not is_overridden("predict_step", module) and not is_overridden("forward", module):
             raise InputError(f"{type(module).__name__} has no `predict_step`; write it, and return a tensor from it")
         if not has_loader("predict_dataloader", module, data):
@@ -44,29 +41,34 @@ def held_out(experiment: Experiment, split: str | None, spool: Spool) -> dict[st
         if not is_overridden("predict_step", module):
             predict_by_forward(module)
         return {"datamodule": data}
-    split = split or ("test" if "test" in data.splits else "val")
-    loader = data.loader(split)
-    if split == "val" and getattr(data, "folds", None):
+    split = split or ("test" if "test" in ours.info.sizes else "val")
+    loader = ours.loader(split)
+    if split == "val" and ours.folds:
         experiment.trainer.limit_predict_batches = 1.0  # every sample of a fold gets a prediction
-    if hasattr(data, "sample_ids"):
-        spool.add_ids(data.sample_ids(split))
+    spool.add_ids(ours.sample_ids(split))
     return {"dataloaders": loader}
+
+
+def batch_rows(data: object) -> int:
+    ours = described(data)
+    if ours:
+        return ours.eval_batch_size or ours.batch_size
+    return data.batch_size or ROWS if isinstance(data, HasBatchSize) else ROWS
 
 
 def new_inputs(experiment: Experiment, source: Path | pd.DataFrame, spool: Spool) -> dict[str, Any]:
     """The same for new inputs. The data module is not set up, so the training data need not exist."""
-    trainer, module, data = experiment.trainer, experiment.task, experiment.data
+    trainer, module, data = experiment.trainer, experiment.model, experiment.data
     info = traits(module).info
     trainer.limit_predict_batches = 1.0  # the run's limit was meant for its own data
     if info is None:  # a plain `predict_step` takes the batches of its own loader, which may hold more than inputs
         if not is_overridden("forward", module):
             raise InputError(f"--input goes to `forward`, which {type(module).__name__} lacks; write it")
         predict_by_forward(module)
-    if hasattr(data, "read_input"):
+    if isinstance(data, ReadsInput):
         blocks = data.read_input(source, info)
     else:
-        rows = getattr(data, "eval_batch_size", None) or getattr(data, "batch_size", None) or ROWS
-        blocks = inputs.read_input(source, info, rows, trainer.precision == "64-true")
+        blocks = inputs.read_input(source, info, batch_rows(data), trainer.precision == "64-true")
 
     def batches(blocks: Iterable[tuple[Any, inputs.Ids]]) -> Iterator[Any]:
         for index, (x, ids) in enumerate(blocks):
@@ -107,32 +109,33 @@ def predictions(
     experiment: Experiment, source: Path | pd.DataFrame | None, split: str | None = None, scratch: Path | None = None
 ) -> Iterator[Predictions]:
     """For `source`, or else for `split`: by default the test or validation split. They are kept in `scratch`."""
-    trainer, module = experiment.trainer, experiment.task
+    trainer, module = experiment.trainer, experiment.model
     if trainer.world_size > 1:
         raise InputError("`predict` runs on one device, to keep the input's order; set --trainer.devices 1")
     with tempfile.TemporaryFile(dir=scratch) as values, tempfile.TemporaryFile(dir=scratch) as ids:
         spool = Spool(values, ids)
         given = held_out(experiment, split, spool) if source is None else new_inputs(experiment, source, spool)
-        trainer.callbacks.append(spool)  # type: ignore[attr-defined]
+        trainer.callbacks.append(spool)
         with plain_errors():
             trainer.predict(module, **given, return_predictions=False)
         nameless = source is None and not spool.id_columns
         columns, names = (["row"], zip(itertools.count())) if nameless else (spool.id_columns, spool.read_ids())
-        classes = getattr(traits(module).info, "classes", None)
-        column = getattr(experiment.data, "prediction_column", "class" if classes else "prediction")
+        info, data = traits(module).info, described(experiment.data)
+        classes = info.classes if info else None
+        column = data and data.prediction_column or ("class" if classes else "prediction")
         yield Predictions(spool.arrays(), columns, names, classes, column)
 
 
 def output_file(experiment: Experiment, output: Path | None, source: Path | None) -> Path:
-    info = traits(experiment.task).info
-    tabular = (info and info.classes) or hasattr(experiment.data, "prediction_column")
+    info, data = traits(experiment.model).info, described(experiment.data)
+    tabular = (info and info.classes) or (data and data.prediction_column)
     kinds = [".npz"] if info else [".npz", ".csv"]  # the first is the default
     if tabular:
         kinds = [".csv", ".npz"]
     output = output or Path(f"predictions{kinds[0]}")
     if output.suffix.lower() not in kinds:
         raise InputError(f"--output must end in {' or '.join(kinds)} for this run, unlike {output}")
-    trained_on = [getattr(experiment.data, name, None) for name in ("path", "val_path", "test_path")]
+    trained_on = [data and data.path, *(experiment.config.get(key) for key in PATHS)]
     for taken in [source, *trained_on]:
         if isinstance(taken, str | Path) and Path(taken).resolve() == output.resolve():
             raise InputError(f"--output would overwrite the input {taken}; pick another name")
@@ -164,7 +167,8 @@ def predict(weights: Weights | Sequence[Weights], source: str | None, output: Pa
     first, *others = [weights] if isinstance(weights, Weights) else weights
     path = input_path(source)
     experiment = first.restore(open_data=path is None)
-    if others and path is None and getattr(experiment.data, "folds", None) and "test" not in experiment.data.splits:
+    data = described(experiment.data)
+    if others and path is None and data and data.folds and "test" not in data.info.sizes:
         raise InputError("this data has no test split, and each fold validates on other samples; give --input")
     output = output_file(experiment, output, path)
     with (

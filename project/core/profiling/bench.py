@@ -1,11 +1,9 @@
 """The throughput of a recipe, measured on the real `fit` path."""
 
-import contextlib
-import io
 import resource
 import statistics
 import sys
-import tempfile
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -13,43 +11,40 @@ from typing import Any
 import torch
 from lightning import Trainer
 
-from ..callback import CoreCallback
-from ..engine.callbacks.steps import find
-from ..engine.callbacks.throughput import Throughput
-from ..engine.experiment import Experiment, for_training, steps_alone
+from ..engine.callbacks.flops import Flops
+from ..engine.fitting import new_training
+from ..engine.parts import Experiment
+from ..engine.throwaway import STEPS_ALONE, throwaway
 from ..errors import InputError
 from ..protocols import traits
 from ..runs import hardware
 from ..runs.files import atomic
 from ..settings.compose import Settings
+from ..settings.config import resolve
+from .laps import Lap, Laps
 
 
-class Laps(CoreCallback):
-    """Notes the clock's totals every `steps` steps. With a `trace`, one more lap follows, under torch's profiler."""
+@dataclass
+class Timing:
+    """Keeps `count` laps, and then stops the run. With a `trace`, one more lap follows, under torch's profiler."""
 
-    def __init__(self, steps: int, laps: int, trace: Path | None = None) -> None:
-        self.steps, self.laps, self.trace = steps, laps, trace
-        self.done = 0
-        self.totals: list[tuple[float, ...]] = []
+    count: int
+    trace: Path | None
+    laps: list[Lap] = field(default_factory=list)
 
-    def on_step_end(self, trainer: Any, task: Any) -> None:
-        self.done += 1  # not `global_step`, which counts each optimizer
-        lap, within = divmod(self.done, self.steps)
-        if within:
-            return
-        if lap <= self.laps:
-            self.totals.append(find(trainer, Throughput).totals())
-        if self.trace and lap == self.laps:
-            self.profiler = torch.profiler.profile(record_shapes=True, acc_events=True)
-            self.profiler.start()
-        elif self.trace and lap > self.laps:
+    def __call__(self, trainer: Trainer, lap: Lap) -> None:
+        if self.trace and len(self.laps) == self.count:
             self.profiler.stop()
             with atomic(self.trace) as partial:
                 self.profiler.export_chrome_trace(str(partial))
-        trainer.should_stop = lap == self.laps + bool(self.trace)
-
-    def on_train_batch_start(self, trainer: Trainer, task: Any, batch: Any, batch_idx: int) -> None:
-        self.batch = getattr(self, "batch", batch)  # the first, for inference
+            trainer.should_stop = True
+            return
+        self.laps.append(lap)
+        if self.trace and len(self.laps) == self.count:
+            self.profiler: torch.profiler.profile = torch.profiler.profile(record_shapes=True, acc_events=True)
+            self.profiler.start()
+        else:
+            trainer.should_stop = len(self.laps) == self.count
 
 
 def spread(values: list[float]) -> dict[str, float]:
@@ -58,9 +53,9 @@ def spread(values: list[float]) -> dict[str, float]:
 
 def inference_speeds(experiment: Experiment, batch: Any, repeats: int) -> list[float]:
     device = experiment.trainer.strategy.root_device
-    known = traits(experiment.task.to(device).eval())
-    example = experiment.task.example_input_array
-    if known.network is experiment.task and isinstance(example, torch.Tensor):
+    known = traits(experiment.model.to(device).eval())
+    example = experiment.model.example_input_array
+    if known.network is experiment.model and isinstance(example, torch.Tensor):
         batch = example[:1].repeat_interleave(known.size(batch)[0], dim=0).to(device)
     samples, targets = known.size(batch)
     done = int(targets) if known.unit == "tokens" else samples
@@ -104,24 +99,25 @@ def peak_memory(device: torch.device) -> int:
 
 def measure(settings: Settings, steps: int, repeats: int, trace: Path | None = None) -> dict[str, Any]:
     """Train for one lap of warm-up and `repeats` timed laps, of `steps` steps each. Call it in a fresh process."""
-    laps = Laps(steps, repeats + 1, trace)
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        bare = steps_alone(settings, folder) | {"trainer.log_every_n_steps": steps}
-        experiment = for_training(bare, callbacks=(laps,))
+    timing = Timing(repeats + 1, trace)
+    laps = Laps(steps, timing)
+    with throwaway(resolve(settings), STEPS_ALONE | {"trainer.log_every_n_steps": steps}) as bare:
+        experiment = new_training(bare, callbacks=[laps])
         if experiment.trainer.world_size > 1:
             raise InputError("`bench` measures one device; for several, read the speed/ metrics of a `fit`")
         experiment.fit()
-    seconds, waited, samples, targets = torch.tensor(laps.totals, dtype=torch.float64).diff(dim=0).T
-    done = targets if traits(experiment.task).unit == "tokens" else samples
+    timed = [(lap.seconds, lap.data_seconds, lap.samples, lap.targets) for lap in timing.laps[1:]]
+    seconds, waited, samples, targets = torch.tensor(timed, dtype=torch.float64).T
+    done = targets if traits(experiment.model).unit == "tokens" else samples
     try:
-        speeds = inference_speeds(experiment, laps.batch, repeats)
+        speeds = inference_speeds(experiment, laps.first_batch, repeats)
     except (NotImplementedError, TypeError, RuntimeError, AttributeError):
         speeds = []  # the module has no `forward`, or one that takes something other than a batch's first part
     memory = peak_memory(experiment.trainer.strategy.root_device)  # before the large matmuls
-    flops = (experiment.cycle.throughput.flops.per_sample or 0) * samples / seconds
+    flops = (experiment.trainer.find(Flops).per_sample or 0) * samples / seconds
     rate = matmul_rate(experiment.trainer)
     return {
-        "unit": traits(experiment.task).unit,
+        "unit": traits(experiment.model).unit,
         "device": experiment.trainer.strategy.root_device.type,
         "precision": experiment.trainer.precision,
         "step_seconds": spread((seconds / steps).tolist()),

@@ -1,11 +1,7 @@
 """Proves, for the user's own code, that a resume is exact and that every parameter is trained."""
 
-import contextlib
-import io
-import tempfile
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,14 +11,15 @@ from torch import Tensor, nn
 from ..batch import tensors_in
 from ..callback import CoreCallback
 from ..engine import fitting
-from ..engine.callbacks.steps import find
 from ..engine.cycle import Cycle
-from ..engine.experiment import scratch_settings
 from ..engine.flags import ONE_DEVICE
+from ..engine.internals import Trainer
 from ..engine.resume.attributes import unseen
+from ..engine.throwaway import throwaway
 from ..errors import Interrupted
-from ..settings import schema
-from ..settings.compose import Settings
+from ..runs.folder import RunFolder
+from ..settings.compose import Settings, flatten
+from ..settings.config import Config, resolve
 
 STEPS, EPOCHS = 6, 2  # the first is for each epoch
 SAVE = "save it in `on_save_checkpoint` and `on_load_checkpoint`, or in the data module's `state_dict`"
@@ -56,23 +53,23 @@ class Trace(CoreCallback):
         self.edges: list[int] = []
         self.nonzero: dict[str, bool] = {}  # for each parameter that had a gradient
 
-    def on_train_batch_start(self, trainer: Any, module: LightningModule, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int) -> None:
         if not self.events:
             self.first = {
                 name: digest(each) for name, each in module.named_parameters() if not nn.parameter.is_lazy(each)
             }
         self.events[self.step, "batch", f"batch {batch_idx} of epoch {trainer.current_epoch}"] = digest(batch)
 
-    def on_before_backward(self, trainer: Any, module: LightningModule, loss: Tensor) -> None:
+    def on_before_backward(self, trainer: Trainer, module: LightningModule, loss: Tensor) -> None:
         self.events.setdefault((self.step, "loss", "the loss"), []).append(digest(loss))
 
-    def on_after_backward(self, trainer: Any, module: LightningModule) -> None:
+    def on_after_backward(self, trainer: Trainer, module: LightningModule) -> None:
         for name, parameter in module.named_parameters():
             if parameter.grad is not None and not self.nonzero.get(name):
                 self.nonzero[name] = bool(parameter.grad.to_dense().any())
 
-    def on_step_end(self, trainer: Any, module: LightningModule) -> None:
-        cycle = find(trainer, Cycle)
+    def on_step_end(self, trainer: Trainer, module: LightningModule) -> None:
+        cycle = trainer.find(Cycle)
         for name, tensor in module.state_dict().items():
             self.events[self.step, "tensor", name] = digest(tensor)
         for name, value in cycle.record.latest.items():
@@ -84,15 +81,15 @@ class Trace(CoreCallback):
             cycle.request_stop()
         self.step += 1
 
-    def on_train_end(self, trainer: Any, module: LightningModule) -> None:
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.idle = list(self.never_updated(trainer, module))
-        loaders = [loader.loader for loader in trainer.fit_loop.resumable_loaders]
+        loaders = [loader.loader for loader in trainer.resumable_loaders]
         datasets = [getattr(loader, "dataset", loader) for loader in loaders]
         if not loaders:
             datasets += getattr(trainer.datamodule, "datasets", {}).values()
         self.suspects = {"batch": unseen([*datasets, trainer.datamodule, module], data=True), "": unseen([module])}
 
-    def never_updated(self, trainer: Any, module: LightningModule) -> Iterator[tuple[str, str]]:
+    def never_updated(self, trainer: Trainer, module: LightningModule) -> Iterator[tuple[str, str]]:
         rates = {
             p: group.get("lr") for each in trainer.optimizers for group in each.param_groups for p in group["params"]
         }
@@ -109,35 +106,35 @@ class Trace(CoreCallback):
                 yield name, "its learning rate is zero"
 
 
-def short(settings: Settings) -> Settings:
+def short(config: Config) -> Settings:
     """A few short epochs, with every step logged and every epoch validated."""
-    resolved = schema.resolve(settings)
-    batches = STEPS * resolved["trainer.accumulate_grad_batches"]
-    if isinstance(resolved["trainer.limit_train_batches"], int):
-        batches = min(batches, resolved["trainer.limit_train_batches"])
+    batches = STEPS * config["trainer.accumulate_grad_batches"]
+    if isinstance(config["trainer.limit_train_batches"], int):
+        batches = min(batches, config["trainer.limit_train_batches"])
     flags = {
         "max_steps": -1,
         "max_epochs": EPOCHS,
         "limit_train_batches": batches,
-        "limit_val_batches": 0 if resolved["trainer.limit_val_batches"] == 0 else 2,
+        "limit_val_batches": 0 if config["trainer.limit_val_batches"] == 0 else 2,
         "check_val_every_n_epoch": 1,
         "log_every_n_steps": 1,
         "fast_dev_run": False,
         **dict.fromkeys(["min_steps", "min_epochs", "max_time", "val_check_interval", "enable_checkpointing"]),
     }
     others = {"validate_every": None, "patience": None, "ckpt_path": None, "compile": False}
-    return resolved | ONE_DEVICE | others | {f"trainer.{name}": value for name, value in flags.items()}
+    return ONE_DEVICE | others | {f"trainer.{name}": value for name, value in flags.items()}
 
 
-def traced(settings: Settings, stop: int = 0) -> Trace:
+def traced(config: Config, stop: int = 0) -> Trace:
     trace = Trace(stop)
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+    with throwaway(config, short(config)) as settings:
         try:
-            fitting.fit(scratch_settings(settings, folder), "check", callbacks=(trace,))
+            fitting.fit(settings, "check", config.objects, [trace])
         except Interrupted:
             if trace.step != stop + 1:
                 raise  # by the user
-            fitting.resume(Path(folder), {}, callbacks=(trace,))
+            run = RunFolder(settings["run_dir"])
+            fitting.resume(run, flatten(run.config), config.objects, [trace])
     return trace
 
 
@@ -148,19 +145,19 @@ def first_difference(one: Trace, other: Trace) -> Event | None:
 
 def check(settings: Settings) -> Iterator[tuple[bool, str]]:
     """Each finding, and whether it is good."""
-    settings = short(settings)
-    whole = traced(settings)
+    config = resolve(settings)
+    whole = traced(config)
     steps, edge = whole.step - 1, min(whole.edges, default=0)
     inside = [step for step in range(1, steps) if step not in whole.edges]
     stops = {"inside an epoch": inside[len(inside) * 2 // 3] if inside else 0, "at an epoch's end": edge}
     for where, stop in stops.items():
         if not 0 < stop < steps:
             continue
-        difference = first_difference(whole, traced(settings, stop))
+        difference = first_difference(whole, traced(config, stop))
         if not difference:
             yield True, f"stopped {where}, after step {stop} of {steps}, and resumed: the same, bit for bit"
             continue
-        unbroken = first_difference(whole, traced(settings))
+        unbroken = first_difference(whole, traced(config))
         if unbroken:
             yield False, f"two unbroken runs differ, first in {unbroken[2]}, at step {unbroken[0]}\nlikely: {UNSEEDED}"
         else:

@@ -1,26 +1,27 @@
 """A short fit in a process of its own, watched step by step. Whatever it does to the memory, the watcher lives on."""
 
-import tempfile
-import time
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
 import psutil
 import torch
-from lightning import Callback, LightningModule
+from lightning import LightningModule
 from torch.optim import Optimizer
 
-from ..engine.experiment import for_training, steps_alone
+from ..callback import CoreCallback
+from ..engine.fitting import new_training
 from ..engine.flags import ONE_DEVICE
+from ..engine.internals import Trainer
+from ..engine.throwaway import STEPS_ALONE, throwaway
 from ..errors import RunError
-from ..runs.hardware import synchronize
 from ..settings.compose import Settings, merge
+from ..settings.config import resolve
 from ..sweeps import processes
 from ..sweeps.board import last_lines
+from .laps import Lap, Laps
 
 RESERVE = 0.05  # of the machine's memory. Below it a probe is ended, before the machine begins to swap
 
@@ -32,51 +33,38 @@ class Step:
     memory: int  # the peak so far, in bytes: the GPU's, or else the process's
 
 
-class Reporter(Callback):
-    """With `factors`, each step's rates are those that the optimizer began with, times the next of them."""
+class RisingRate(CoreCallback):
+    """Each step's rates are those that the optimizer began with, times the next of `factors`."""
 
-    def __init__(self, line: Connection, factors: list[float]) -> None:
-        self.line, self.factors = line, factors
-        self.steps, self.global_step = 0, 0
-        self.losses: list[torch.Tensor] = []
+    def __init__(self, factors: list[float]) -> None:
+        self.factors = factors
 
-    def on_train_start(self, trainer: Any, module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         groups = [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
-        self.rates = [(group, float(group.get("initial_lr", group["lr"]))) for group in groups if self.factors]
-        self.began = time.perf_counter()
+        self.rates = [(group, float(group.get("initial_lr", group["lr"]))) for group in groups]
 
-    def on_before_optimizer_step(self, trainer: Any, module: LightningModule, optimizer: Optimizer) -> None:
+    def on_before_optimizer_step(self, trainer: Trainer, module: LightningModule, optimizer: Optimizer) -> None:
+        factor = self.factors[min(trainer.windows, len(self.factors) - 1)]
         for group, rate in self.rates:
-            rate *= self.factors[min(self.steps, len(self.factors) - 1)]
-            group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], torch.Tensor) else rate
-
-    def on_train_batch_end(self, trainer: Any, module: LightningModule, outputs: Any, *_: Any) -> None:
-        if outputs and outputs.get("loss") is not None:
-            self.losses.append(outputs["loss"].detach().float().mean())
-        if trainer.global_step == self.global_step:
-            return
-        device = module.device
-        synchronize(device)
-        seconds = time.perf_counter() - self.began
-        # Lightning has divided each loss by the accumulation.
-        loss = float(torch.stack(self.losses).mean()) * trainer.accumulate_grad_batches if self.losses else None
-        self.line.send(Step(seconds, loss, torch.cuda.max_memory_reserved(device) if device.type == "cuda" else 0))
-        self.steps, self.global_step, self.losses = self.steps + 1, trainer.global_step, []
-        self.began = time.perf_counter()
+            group["lr"] = group["lr"].fill_(rate * factor) if isinstance(group["lr"], torch.Tensor) else rate * factor
 
 
 def fit(settings: Settings, line: Connection, factors: list[float]) -> None:
+    def send(trainer: Trainer, lap: Lap) -> None:
+        device = trainer.strategy.root_device
+        line.send(Step(lap.seconds, lap.loss, torch.cuda.max_memory_reserved(device) if device.type == "cuda" else 0))
+
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # Linux ends this process before any other
-    for_training(settings, callbacks=(Reporter(line, factors),)).fit()
+    new_training(settings, callbacks=[Laps(1, send), *([RisingRate(factors)] if factors else [])]).fit()
 
 
 def steps(settings: Settings, factors: list[float] | None = None) -> Generator[Step, None, None]:
     """Trains until the iterator is closed. If the fit ends first, raises a RunError with the reason."""
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
+    with throwaway(resolve(settings), STEPS_ALONE) as bare:
+        folder = Path(bare["run_dir"])
         line, their_end = processes.context.Pipe(duplex=False)
-        bare = merge(steps_alone(settings, str(folder / "run")), ONE_DEVICE | {"trainer.callbacks": None})
+        bare = merge(bare, ONE_DEVICE | {"trainer.callbacks": None, "run_dir": folder / "run"})
         child = processes.Child(fit, (bare, their_end, factors or []), folder / processes.LOG, {})
         peak = 0
         try:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
+from .. import migrations
 from ..errors import InputError
 from ..settings.compose import Source
 from ..settings.yaml_text import read_yaml, to_yaml
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-FORMAT = 1  # raise it, and add a migration and a fixture, when a stored run would no longer open as it is
 JOB_CODE = "job_code"  # in the folder of what was submitted to a cluster: the code that its job runs
 
 
@@ -51,9 +51,7 @@ class RunFolder:
             inside = min(self.path.glob("*/summary.json"), default=None)
             fix = f"give one of those in it, such as {inside.parent.name}" if inside else "`fit` makes them under runs/"
             raise InputError(f"{path} is not a run folder: it has no config.yaml; {fix}")
-        stored = self.metadata.get("format", FORMAT)
-        if stored > FORMAT:
-            raise InputError(f"{path} has format {stored}, newer than this version's {FORMAT}; update the package")
+        migrations.format_of(self._read("metadata.json"), path)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.path)!r})"
@@ -69,7 +67,7 @@ class RunFolder:
 
     @property
     def config(self) -> dict[str, Any]:
-        return read_yaml(self.path / "config.yaml")
+        return migrations.lift_config(read_yaml(self.path / "config.yaml"), self._read("metadata.json"))
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -77,11 +75,11 @@ class RunFolder:
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return self._read("metadata.json")
+        return migrations.lift_metadata(self._read("metadata.json"), self.path / "config.yaml")
 
     @property
     def data(self) -> dict[str, Any]:
-        return self._read("data.json")
+        return migrations.lift_info(self._read("data.json"))
 
     @property
     def metrics(self) -> "DataFrame":

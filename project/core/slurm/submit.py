@@ -10,15 +10,16 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..engine.experiment import Experiment, for_training
+from ..engine.fitting import new_training
 from ..engine.flags import ONE_DEVICE
-from ..engine.resume import plan as resuming
+from ..engine.resume.plan import plan_resume
+from ..engine.training import Training
 from ..errors import InputError
 from ..runs.files import write_json, writing
 from ..runs.folder import JOB_CODE, RunFolder, holds_run, lock
-from ..runs.provenance import SUBMITTED_FROM, git
-from ..settings import schema
-from ..settings.compose import Settings, flatten, merge, nest
+from ..runs.provenance import SUBMITTED_FROM, commit
+from ..settings.compose import Settings, merge, nest
+from ..settings.config import resolve
 from ..settings.yaml_text import to_yaml
 from ..sweeps.grid import label
 from ..sweeps.sweep import Sweep, checking, without_launcher
@@ -33,23 +34,24 @@ WORKERS = 8  # the most jobs in a sweep's array, unless `array` is given
 ON_THIS_MACHINE = ONE_DEVICE | {"trainer.accelerator": "cpu", "trainer.precision": None}
 
 
-def check(settings: Settings) -> tuple[Settings, Experiment]:
-    """Build the run, which also prepares its data. Returns all its settings, and what was built."""
+def check(settings: Settings) -> Training:
+    """Build the run, which also prepares its data."""
     with without_launcher():
-        return schema.resolve(settings), for_training(merge(settings, ON_THIS_MACHINE))
+        return new_training(merge(settings, ON_THIS_MACHINE))
 
 
 def submit_run(settings: Settings, run_dir: Path, options: dict[str, str]) -> str | None:
     """Returns the job's id, or None if the run has finished already."""
-    resolved, experiment = check(settings)
-    if holds_run(run_dir):
+    plan = plan_resume(RunFolder(run_dir), settings) if holds_run(run_dir) else None
+    config = plan.config if plan else resolve(settings)
+    training = check(config.settings)
+    if plan:
         lock(run_dir).release()
-        run = RunFolder(run_dir)
-        changed = resuming.changes(schema.resolve(flatten(run.config)), resolved, experiment)
-        if run.summary["status"] == "finished" and not changed.keys() & resuming.LIMITS:
+        plan.check_parts(training)
+        if plan.done:
             return None
     words = ["fit", "--config", run_dir / CONFIG, "--run_dir", run_dir, "--resume"]
-    return queue(words, settings, run_dir, layout(resolved, with_variables(options)))
+    return queue(words, settings, run_dir, layout(config.settings, with_variables(options)))
 
 
 def submit_sweep(sweep: Sweep, sweep_words: Sequence[str], options: dict[str, str]) -> str:
@@ -93,7 +95,7 @@ def store(files: dict[str, str], run_dir: Path) -> None:
         with tempfile.TemporaryDirectory(prefix=".job", dir=run_dir) as scratch:
             new = Path(scratch)
             snapshot(new / JOB_CODE)
-            write_json(new / JOB_CODE / SUBMITTED_FROM, git(), InputError)
+            write_json(new / JOB_CODE / SUBMITTED_FROM, commit(), InputError)
             for name, text in files.items():
                 (new / name).touch(0o600)
                 (new / name).write_text(text, encoding="utf-8", errors="surrogateescape")

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from ..engine.evaluation import Weights
 from ..errors import InputError
 from ..inference.predict import mean_predictions
 from ..inference.predictions import numbered
-from ..protocols import described, traits
+from ..protocols import ScalesTargets, described, traits
 from ..runs.files import atomic, csv_rows
 from ..runs.terminal import notice
 from ..settings.compose import Settings
@@ -42,7 +41,7 @@ def write_out_of_fold(folder: Path, count: int) -> None:
             return
         try:
             first = folds[0][0].restore(open_data=False)
-            if not (described(first.data) and traits(first.task).info):
+            if not (described(first.data) and traits(first.model).info):
                 raise InputError("it needs one of this package's tasks and data modules")
             out_of_fold([folds[fold] for fold in range(count)], folder / OUT_OF_FOLD)
         except InputError as error:
@@ -54,8 +53,8 @@ def out_of_fold(folds: Sequence[Sequence[Weights]], output: Path) -> None:
     parts = []
     for first, *others in folds:
         experiment = first.restore()
-        task: Any = experiment.task
-        data: Any = experiment.data
+        model, data = experiment.model, described(experiment.data)
+        assert data
         with mean_predictions(experiment, others, None, "val", output.parent) as made:
             made.column = "prediction"
             frame = made.frame().set_axis(data.divided["val"])
@@ -63,7 +62,7 @@ def out_of_fold(folds: Sequence[Sequence[Weights]], output: Path) -> None:
         if made.classes:
             targets = np.array(made.classes)[y.numpy(), None]
         else:
-            targets = getattr(task, "in_own_unit", torch.as_tensor)(y).reshape(len(y), -1).numpy()
+            targets = (model.in_own_unit(y) if isinstance(model, ScalesTargets) else y).reshape(len(y), -1).numpy()
         known = pd.DataFrame(targets, frame.index, numbered("target", targets.shape[1]))
         known.insert(0, "fold", data.fold)
         ids = len(made.id_columns)

@@ -144,4 +144,4 @@ def fit(settings: Settings, folder: Path, line: Connection | None) -> None:
         sys.argv, sys.orig_argv = ["cli", *words], [sys.executable, "-m", CLI, *words]
         sys.modules["__main__"].__spec__ = find_spec(CLI)
         callbacks = (Pruning(line),) if line else ()
-        fitting.fit(settings | {"run_dir": str(folder)}, folder.name, or_resume=True, callbacks=callbacks)
+        fitting.fit_or_resume(settings | {"run_dir": str(folder)}, folder.name, callbacks)

@@ -3,13 +3,12 @@
 import signal
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any
 
-from lightning import LightningModule, Trainer
+from lightning import LightningModule
 
 from ..callback import CoreCallback
-from ..engine.callbacks.steps import find
 from ..engine.cycle import Cycle
+from ..engine.internals import Trainer
 
 
 class Pruning(CoreCallback):
@@ -22,11 +21,11 @@ class Pruning(CoreCallback):
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.due = True
 
-    def on_step_end(self, trainer: Trainer, module: Any) -> None:
+    def on_step_end(self, trainer: Trainer, module: LightningModule) -> None:
         if not (self.due and trainer.is_global_zero):
             return
         self.due = False
         with suppress(OSError, EOFError):  # the sweep has ended, and this trial is being stopped already
             self.line.send(None)
             if not self.line.recv():
-                find(trainer, Cycle).request_stop(signal.SIGTERM)  # every rank saves and stops
+                trainer.find(Cycle).request_stop(signal.SIGTERM)  # every rank saves and stops

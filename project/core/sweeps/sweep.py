@@ -34,12 +34,19 @@ def without_launcher() -> Iterator[None]:
 
 def check(settings: Settings, folder: Path | None) -> Settings | None:
     """Build the trial without running it. Returns its whole config, or None if it has finished."""
-    from ..engine.experiment import for_training
-    from ..engine.resume import plan as resuming
-    from ..settings import schema
+    from ..engine.resume.plan import plan_resume
+    from ..engine.training import prepare
+    from ..settings.config import resolve
 
-    experiment = for_training(settings)
-    built = flatten(experiment.record.config)
+    plan = plan_resume(RunFolder(folder), settings) if folder and holds_run(folder) else None
+    if plan and plan.done and not plan.changed:
+        return None
+    training = prepare(plan.config if plan else resolve(settings))
+    if plan:
+        plan.check_parts(training)
+        if plan.done:
+            raise InputError(f"{folder} was run with another {', '.join(plan.changed)}; use a new --run_dir")
+    built = flatten(training.config.stored())
     if settings.get("trainer.precision") == "auto":  # a trial that has begun keeps what its machine chose
         built["trainer.precision"] = "auto"
     own = re.search(r"'__main__\.([\w.]+)'", str(built))
@@ -48,13 +55,6 @@ def check(settings: Settings, folder: Path | None) -> Settings | None:
             f"{own[1]} is defined in the script or notebook, which a trial's process does not run; "
             "move it into a file, and name it as in my_file.MyClass"
         )
-    if folder and holds_run(folder):
-        run = RunFolder(folder)
-        changed = resuming.changes(schema.resolve(flatten(run.config)), built, experiment)
-        if run.summary["status"] == "finished" and not changed:
-            return None
-        if run.summary["status"] == "finished" and not changed.keys() & resuming.LIMITS:
-            raise InputError(f"{folder} was run with another {', '.join(changed)}; use a new --run_dir")
     return built
 
 

@@ -50,7 +50,7 @@ class TaskInterface(LightningModule):
     def results(self, values: dict[str, Tensor]) -> dict[str, Any]:
         raise NotImplementedError
 
-    def parameter_groups(self, tied: bool = True) -> list[dict[str, Any]]:
+    def parameter_groups(self) -> list[dict[str, Any]]:
         raise NotImplementedError
 
     def notes(self) -> list[str]:

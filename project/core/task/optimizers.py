@@ -116,10 +116,6 @@ def reconcile(task: TaskInterface, optimizer: Optimizer, saved: dict[str, Any]) 
     """Before a checkpoint is loaded. Its groups stand, but for the settings that the config has changed since."""
     fresh = {group["name"]: group["configured"] for group in optimizer.param_groups if "configured" in group}
     stored = [dict(group) for group in saved["param_groups"]]
-    if not any("members" in group for group in stored):  # format 1 at first had the network's groups, without names
-        names = {parameter: name for name, parameter in task.named_parameters()}
-        for group, then in zip(stored, task.parameter_groups(tied=False), strict=False):
-            group["members"] = [names[parameter] for parameter in then["params"]]
     groups = []
     for number, group in enumerate(stored):
         if "members" not in group:  # a callback has added it, and has already added it again

@@ -11,7 +11,7 @@ from lightning.pytorch.loggers import CSVLogger
 from PIL import Image
 
 import project
-from project.core.engine import cycle
+from project.core.engine.callbacks import long_validation
 
 from tests.helpers import assert_same_run, checkpoint, rows, stopped_at_every_step, wandb_records
 from tests.plain import CALM, ByHand, Data, Model
@@ -94,7 +94,7 @@ def test_a_stop_at_every_step_changes_nothing(case):
 def test_a_stop_inside_every_validation_changes_nothing(case, monkeypatch):
     model, data, flags = CASES[case]
     whole = project.fit(overrides=settings(flags), **parts(model, data, noisy=True))
-    monkeypatch.setattr(cycle, "LONG", -1)
+    monkeypatch.setattr(long_validation, "LONG", -1)
     stopped, stops = stopped_at_every_step(settings(flags), lambda: parts(model, data, noisy=True), "validation")
     assert stops == len([row for row in rows(whole) if "val_loss" in row]) >= 3
     assert_same_run(whole, stopped)

@@ -7,8 +7,8 @@ import yaml
 
 import project
 from project.cli import main
-from project.core.settings import schema
 from project.core.settings.compose import compose
+from project.core.settings.config import resolve
 
 from tests.helpers import CLI, assert_same_run, checkpoint, run_process
 
@@ -139,8 +139,8 @@ def test_help_lists_the_arguments_of_a_class(capsys):
 
 
 def test_precision_may_be_left_to_the_engine():
-    settings = schema.resolve({"trainer.precision": "auto"})
-    assert settings["trainer.precision"] == schema.instantiate(settings).trainer.precision == "auto"
+    settings = resolve({"trainer.precision": "auto"})
+    assert settings["trainer.precision"] == settings.instantiate("trainer").precision == "auto"
 
 
 def test_an_overlay_alone_is_refused(refused):

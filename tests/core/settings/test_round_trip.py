@@ -20,8 +20,9 @@ from torch import nn
 
 import project
 from project.core.commands.arguments import Parser
-from project.core.settings import schema
+from project.core.engine.parts import construct_model
 from project.core.settings.compose import compose, flatten, merge, nest
+from project.core.settings.config import resolve
 from project.core.settings.yaml_text import from_yaml, to_yaml
 from project.core.sweeps.sweep import check_trial
 
@@ -89,14 +90,14 @@ def settings_of(words, base=None):
 
 def stored(settings):
     """Through `config.yaml` and back, as `resume` reads it."""
-    resolved = schema.resolve(settings)
-    again = schema.resolve(flatten(from_yaml(to_yaml(nest(resolved)))))
+    resolved = resolve(settings).settings
+    again = resolve(flatten(from_yaml(to_yaml(nest(resolved))))).settings
     assert repr(again) == repr(resolved)
     return again
 
 
 def given(settings):
-    return schema.instantiate(settings).model(None).given
+    return construct_model(resolve(settings), None).given
 
 
 def stock(words):
@@ -155,7 +156,7 @@ def shown(arguments):
 def test_callbacks_add_up_as_in_lightning_cli():
     words = shlex.split("""--trainer.callbacks+ EarlyStopping --trainer.callbacks.monitor a --trainer.callbacks+ EarlyStopping
     --trainer.callbacks.monitor b --trainer.callbacks.patience 9""")
-    ours = schema.instantiate(stored(settings_of(words))).trainer.callbacks
+    ours = resolve(stored(settings_of(words))).instantiate("trainer").callbacks
     theirs = stock(MODEL + words).trainer.early_stopping_callbacks
     assert [(each.monitor, each.patience) for each in ours] == [(each.monitor, each.patience) for each in theirs]
     assert len(ours) == 2
@@ -177,8 +178,8 @@ def test_a_section_may_be_a_file_of_its_own():
 
 
 def test_a_short_name_for_the_same_class_keeps_its_arguments():
-    base = schema.resolve({"optimizer": "torch.optim.SGD", "optimizer.lr": 0.5})
-    assert schema.resolve(merge(base, {"optimizer": "SGD"})) == base
+    base = resolve({"optimizer": "torch.optim.SGD", "optimizer.lr": 0.5})
+    assert resolve(merge(base, {"optimizer": "SGD"})) == base
 
 
 def test_a_class_from_python_stands_for_its_path():
@@ -209,7 +210,7 @@ def test_a_default_that_yaml_cannot_hold_stays_the_signatures():
 @pytest.mark.parametrize("value", [nn.GELU(), [lambda x: x]])
 def test_an_object_that_no_config_can_hold_is_refused(value):
     with pytest.raises(project.InputError, match="model.activation cannot be a .* object"):
-        schema.resolve({"model": f"{__name__}.OddDefaults", "model.activation": value})
+        resolve({"model": f"{__name__}.OddDefaults", "model.activation": value})
 
 
 PIECES = [*"0123456789eE.+-_:#~*&!|>%@`'\",[]{}?= \t\n\\/é\x85\u2028\U0001f600", "null", "no", "0x", "2024-01-01", "<<"]

@@ -11,6 +11,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 import project
 from project.core.batch import DataInfo
+from project.core.protocols import DataContext
 from project.data.readers import subwords
 from project.data.text import Text
 from project.tasks.detokenizer import Detokenizer
@@ -113,6 +114,6 @@ def test_without_a_tokenizer_a_prompt_takes_the_longest_pieces():
 def test_earlier_weights_keep_their_bytes_and_new_ones_follow():
     Path("text.txt").write_text(text := "abz" * 40)
     data = Text("text.txt")
-    data.inherited = DataInfo(3, 3, [1], "", vocabulary=list(b"byz"))
+    data.join_run(DataContext(stored=DataInfo(3, 3, [1], "", vocabulary=list(b"byz"))))
     assert data.info.vocabulary == list(b"byza") and data.info.inputs == 4
     assert bytes(data.info.vocabulary[token] for part in data.splits.values() for token in part) == text.encode()

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from lightning import LightningModule, Trainer
+from lightning import LightningModule
 from torch import nn
 
 from ...callback import CoreCallback
 from ...protocols import described, traits
+from ..internals import Trainer
 
 
 def parts(module: nn.Module) -> Iterator[nn.Module]:
@@ -26,7 +27,7 @@ class Compile(CoreCallback):
     def __init__(self, mode: bool | str) -> None:
         self.mode = mode if isinstance(mode, str) else None
 
-    def on_train_start(self, trainer: Any, module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         torch._dynamo.config.allow_rnn = module.device.type == "cpu"  # unrolled, an LSTM is slower than cuDNN's
         if trainer.accumulate_grad_batches > 1:  # a CUDA graph's replay would overwrite the gradients so far
             self.mode = {"reduce-overhead": None, "max-autotune": "max-autotune-no-cudagraphs"}.get(str(self.mode))

@@ -12,11 +12,11 @@ from ...protocols import traits
 class GradientNorm(CoreCallback):
     def __init__(self) -> None:
         self.norms: dict[int, Tensor] = {}  # by optimizer
+        self.wanted = False  # in the current step
 
-    def watch(self, wanted: bool) -> None:
-        self.on_before_optimizer_step = self._take if wanted else None
-
-    def _take(self, trainer: Trainer, module: LightningModule, optimizer: Optimizer) -> None:
+    def on_before_optimizer_step(self, trainer: Trainer, module: LightningModule, optimizer: Optimizer) -> None:
+        if not self.wanted:
+            return
         gradients = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
         dense = [gradient.coalesce().values() if gradient.is_sparse else gradient for gradient in gradients]
         norm = torch.nn.utils.get_total_norm(dense).float().to(module.device)

@@ -33,11 +33,10 @@ class Losses(CoreCallback):
     def start(self, trainer: Trainer, module: LightningModule) -> None:
         self.strategy, self.size = trainer.strategy, traits(module).size
         self.rates: dict[int, Any] = {}
-        if not module.automatic_optimization:
-            self.on_before_backward = self._keep
 
-    def _keep(self, trainer: Trainer, module: LightningModule, loss: Tensor) -> None:
-        self.propagated.append(loss.detach().sum())
+    def on_before_backward(self, trainer: Trainer, module: LightningModule, loss: Tensor) -> None:
+        if not module.automatic_optimization:
+            self.propagated.append(loss.detach().sum())
 
     def on_before_optimizer_step(self, trainer: Trainer, module: LightningModule, optimizer: Optimizer) -> None:
         self.rates[id(optimizer)] = optimizer.param_groups[0].get("lr")  # the scheduler moves on before the batch ends
@@ -65,6 +64,11 @@ class Losses(CoreCallback):
                 figures["train/epoch_loss"] = self._take("epoch")
         rate = self.rates.get(id(trainer.optimizers[0])) if trainer.optimizers else None
         return figures if rate is None else figures | {"train/lr": float(rate)}
+
+    @property
+    def latest(self) -> float | None:
+        """Of the last step that has been read."""
+        return self.totals["recent"][-1] if self.returns_loss and self.totals["recent"] else None
 
     def _take(self, span: str) -> float:
         total, targets = self.totals[span]

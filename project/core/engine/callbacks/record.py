@@ -4,11 +4,10 @@ import math
 import time
 from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from filelock import BaseFileLock
-from lightning import LightningModule, Trainer
+from lightning import LightningModule
 from torch.nn.parameter import is_lazy
 
 from ...callback import CoreCallback
@@ -19,8 +18,11 @@ from ...runs.code import store_code
 from ...runs.files import atomic, write_json
 from ...runs.provenance import provenance
 from ...runs.tracking import Tracker, Wandb
+from ...settings.config import Config
+from ..internals import Trainer
 from ..logger import RunLogger
 from ..monitor import USUAL, Monitor
+from ..start import Start
 from .throughput import Throughput
 
 SUMMARY_SECONDS = 10  # between two updates of summary.json, unless a checkpoint brings one sooner
@@ -31,8 +33,9 @@ def parameters_of(module: LightningModule) -> int:
 
 
 class Record(CoreCallback):
-    def __init__(self, path: Path, config: dict[str, Any], resumed: bool, throughput: Throughput) -> None:
-        self.path, self.config, self.resumed, self.throughput = path.absolute(), config, resumed, throughput
+    def __init__(self, config: Config, start: Start, throughput: Throughput) -> None:
+        self.path, self.resumed, self.throughput = start.folder.absolute(), start.run is not None, throughput
+        self.config = config.stored()
         self.logger = RunLogger(self.path)
         self.monitor = Monitor(config["monitor"], config["monitor_mode"], config["patience"])
         self.latest: dict[str, Any] = {}  # the row of the step that has just ended, if it was logged
@@ -42,7 +45,9 @@ class Record(CoreCallback):
         self.wandb: str | None = None  # where to see the run there, once it has ended
         self.lock: BaseFileLock | None = None  # held while this process writes the run
         self.metadata: dict[str, Any] = {}
-        self.origin: dict[str, Any] = {}  # more for the metadata of a new run
+        self.origin: dict[str, Any] = {"parent": start.parent.describe()} if start.parent else {}  # for the metadata
+        if config.objects and not self.resumed:
+            self.origin["given_in_python"] = sorted(config.objects)
         self.began = False  # until then, a resumed run's files stay as they are
 
     def open(self, trainer: Trainer, module: LightningModule) -> None:
@@ -56,7 +61,8 @@ class Record(CoreCallback):
             held.release()
             raise InputError(f"{self.path} already holds a run; build a new Trainer, or resume that run")
         self.lock = held
-        self.metadata = provenance(trainer, self.config, runs.RunFolder(self.path) if self.resumed else None)
+        earlier = runs.RunFolder(self.path) if self.resumed else None
+        self.metadata = provenance(trainer, trainer.datamodule, self.config, earlier)
         self.metadata |= self.origin
         if not self.resumed:
             self.began = True
@@ -66,7 +72,7 @@ class Record(CoreCallback):
         self.logger.tracker = Tracker(Wandb(**self.config["wandb"]), self.path, self.metadata["wandb_id"], logged)
         self.logger.tracker.step = self.logger.step = lambda: trainer.global_step
 
-    def _describe(self, trainer: Any, module: LightningModule) -> None:
+    def _describe(self, trainer: Trainer, module: LightningModule) -> None:
         data = described(trainer.datamodule)
         info = traits(module).info or (data.info if data else None)
         write_json(self.path / "metadata.json", self.metadata)
@@ -145,8 +151,9 @@ class Record(CoreCallback):
 
     def abandon(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
         stopped = isinstance(exception, Interrupted | KeyboardInterrupt)
+        at_once = isinstance(exception, Interrupted) and exception.at_once
         with suppress(RunError):  # the disk may be what failed; the first error is the one to show
-            self._close(trainer, module, "interrupted" if stopped else "failed", getattr(exception, "at_once", False))
+            self._close(trainer, module, "interrupted" if stopped else "failed", at_once)
 
     def _close(self, trainer: Trainer, module: LightningModule, status: str, at_once: bool = False) -> None:
         if not self.lock:
@@ -167,5 +174,6 @@ class Record(CoreCallback):
         return self.results | {"waited": self.waited}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.results = dict(state_dict)
-        self.waited = self.results.pop("waited", 0)
+        if self.resumed:  # a new run from `ckpt_path` has results of its own
+            self.results = dict(state_dict)
+            self.waited = self.results.pop("waited", 0)

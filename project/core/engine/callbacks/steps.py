@@ -1,32 +1,15 @@
 """The rhythm of a run: where it is, and whether the latest optimizer step is one to log or to validate after."""
 
 import math
-from typing import Any, TypeVar
-
-import torch
-from lightning import Callback, Trainer
+from typing import Any
 
 from ...callback import CoreCallback
 from ...planning import planned_steps
-
-Found = TypeVar("Found", bound=Callback)
-
-
-def find(trainer: Any, kind: type[Found]) -> Found:
-    return next(callback for callback in trainer.callbacks if isinstance(callback, kind))
-
-
-def all_reduce_max(trainer: Trainer, value: int) -> int:
-    """The largest of the ranks' values, so that all of them take the same branch."""
-    if trainer.world_size == 1:
-        return value
-    largest = torch.tensor(value, device=trainer.strategy.root_device)
-    torch.distributed.all_reduce(largest, torch.distributed.ReduceOp.MAX)
-    return int(largest)
+from ..internals import Trainer
 
 
 class Steps(CoreCallback):
-    """The other plumbing reads its attributes."""
+    """The other callbacks read its attributes."""
 
     def __init__(self, accumulation: int) -> None:
         self.accumulation = accumulation  # as configured; a callback may change the Trainer's
@@ -44,8 +27,7 @@ class Steps(CoreCallback):
         self.measure_epoch(trainer)
 
     def measure_epoch(self, trainer: Trainer) -> None:
-        batches = trainer.num_training_batches
-        self.per_epoch = 0 if batches == math.inf else math.ceil(batches / self.accumulation)
+        self.per_epoch = trainer.epoch_steps(self.accumulation)
 
     def advance(self, trainer: Trainer, batches: int, ends_epoch: bool) -> None:
         self.before, self.now, self.ends_epoch = self.now, trainer.global_step, ends_epoch

@@ -17,8 +17,8 @@ from .losses import RECENT, Losses
 class Throughput(CoreCallback):
     """A stopwatch, which runs from `go` to each `count`."""
 
-    def __init__(self, losses: Losses) -> None:
-        self.losses, self.flops = losses, Flops()
+    def __init__(self, losses: Losses, flops: Flops) -> None:
+        self.losses, self.flops = losses, flops
         self.seconds = 0.0  # of training and its data loading, over the whole run
         self.data_seconds = 0.0  # the data loading alone, in this process
         self.recent: deque[float] = deque(maxlen=RECENT)

@@ -1,168 +1,173 @@
-"""Where a run is, and all that Lightning's checkpoint lacks for going on from there."""
+"""All that Lightning's checkpoint lacks for going on exactly: `capture` takes it, and `restore` puts it back."""
 
 import copy
-import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from typing import Any
 
 import torch
 from lightning import Callback, LightningDataModule, LightningModule
+from lightning.pytorch.trainer.states import TrainerFn
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
+from ... import migrations
 from ...callback import CoreCallback
 from ...errors import InputError
-from ...protocols import described
-from ..internals import Trainer
-from .attributes import Attributes
+from ...protocols import described, traits
+from ..internals import MODULE_INTERNALS, Trainer, position_in
+from .attributes import Attributes, Saved
+from .position import Position
 
 
 @dataclass
-class Position:
-    epoch: int
-    batches: int  # done in that epoch
-    in_all: int  # batches of the whole run
-    windows: int  # of accumulation, in the whole run
-    accumulation: int  # as configured
-    loaded_in: int = 0  # the epoch in which the loaders were made
-    fetched: int | None = None  # in this epoch, where a step takes several batches
-    before_validation: bool = False
-    ends_epoch: bool = False  # with that validation
-    stopping: bool = False  # `trainer.should_stop`
-    rows: int | None = None  # in metrics.jsonl
+class RankState:
+    """What each rank has of its own. A checkpoint holds these fields, under `resume` and `ranks`."""
 
-    @classmethod
-    def of(cls, checkpoint: dict[str, Any], accumulation: int) -> "Position":
-        """Also of a checkpoint that stock Lightning wrote, or an earlier version of this package."""
-        if "resume" in checkpoint:
-            return cls(**checkpoint["resume"]["place"])
-        step, loop = checkpoint["global_step"], checkpoint["loops"]["fit_loop"]
-        per_epoch = checkpoint.get("callbacks", {}).get("Steps", {}).get("per_epoch")
-        if "updates" in checkpoint and per_epoch:
-            epoch, within = divmod(step, per_epoch)
-            return cls(epoch, within * accumulation, step * accumulation, step, accumulation)
-        epochs, batches = loop["epoch_progress"]["current"], loop["epoch_loop.batch_progress"]
-        windows, in_all = loop["epoch_loop.state_dict"]["_batches_that_stepped"], batches["total"]["processed"]
-        if epochs["processed"] >= epochs["started"] and batches["is_last_batch"]:
-            return cls(epochs["processed"], 0, in_all, windows, accumulation)
-        if batches["is_last_batch"]:
-            return cls(epochs["processed"] + 1, 0, in_all, windows + 1, accumulation)
-        done = batches["current"]["processed"] // accumulation * accumulation
-        return cls(max(epochs["started"] - 1, 0), done, in_all, max(windows, in_all // accumulation), accumulation)
+    attributes: Saved = field(default_factory=dict)
+    loaders: list[dict[str, Any]] = field(default_factory=list)
+    logged: list[dict[str, Any]] = field(default_factory=list)  # the sums behind `self.log`
+    metrics: dict[str, Tensor] = field(default_factory=dict)  # `trainer.callback_metrics`
+    row: dict[str, float] = field(default_factory=dict)  # logged in this step, and not yet written
+    buffers: dict[str, Tensor] = field(default_factory=dict)  # the first rank's are in the `state_dict`
+    syncs_buffers: bool | None = None  # whether DDP's next forward pass does
+    gradients: dict[str, Tensor] = field(default_factory=dict)  # of a module that may be accumulating by hand
 
 
 @cache
 def lightnings_own() -> frozenset[str]:
-    more = {"_hparams", "_hparams_initial", "_hparams_name", "_computed"}  # the last is torchmetrics' cache
-    return frozenset({*vars(LightningModule()), *vars(LightningDataModule()), *more} - {"training"})
+    return frozenset({*vars(LightningModule()), *vars(LightningDataModule()), *MODULE_INTERNALS} - {"training"})
 
 
 def keeps_no_state(callback: Callback) -> bool:
     """Whether this is a user's callback, and has no `state_dict`."""
-    package = type(callback).__module__.partition(".")[0]
-    ours = isinstance(callback, CoreCallback) or hasattr(callback, "plumbing") or package == "lightning"
+    ours = isinstance(callback, CoreCallback) or type(callback).__module__.partition(".")[0] == "lightning"
     return not ours and type(callback).state_dict is Callback.state_dict
 
 
-class ResumeState:
-    """Each rank's own state. The watch on attributes begins when this is made."""
+class ResumeState(CoreCallback):
+    """`stays_stopped` says whether a run that had been told to stop early still does."""
 
-    def __init__(self, trainer: Trainer) -> None:
-        module = trainer.lightning_module
+    def __init__(self, accumulation: int, stays_stopped: bool) -> None:
+        self.accumulation, self.stays_stopped = accumulation, stays_stopped
+        self.checkpoint: dict[str, Any] | None = None  # that the fit goes on from, until it is restored
+        self.latest: dict[str, Any] = {}  # what `capture` or that checkpoint last had
+
+    def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn == TrainerFn.FITTING and not trainer.only_tuning:
+            migrations.lift_optimizers(checkpoint, traits(module).network)
+            self.checkpoint = checkpoint
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        """Attributes are saved once they differ from what they are now."""
         owners: dict[str, Any] = {f"model.{name}": part for name, part in module.named_modules()}
-        owners |= {"hparams": module.hparams, "data": getattr(trainer, "datamodule", None)}
+        owners |= {"hparams": module.hparams, "data": trainer.datamodule}
         owners |= {f"callback.{own.state_key}": own for own in trainer.callbacks if keeps_no_state(own)}
         self.attributes = Attributes(owners, lightnings_own())
 
-    def gather(self, trainer: Trainer, place: Position, row: dict[str, float]) -> dict[str, Any]:
-        """Every rank must call this."""
-        module, loop = trainer.lightning_module, trainer.fit_loop
-        _, ahead = loop.fetched
-        own = {
-            "attributes": self.attributes.changed(),
-            "feeds": [
-                loader.before_latest if ahead and place.batches else loader.state(not place.batches)
-                for loader in loop.resumable_loaders
+    def capture(self, trainer: Trainer, position: Position, row: dict[str, float]) -> None:
+        """Every rank must call this. The result is `latest`."""
+        module = trainer.lightning_module
+        own = RankState(
+            attributes=self.attributes.changed(),
+            loaders=[
+                loader.before_latest
+                if trainer.fetched_ahead and position.batches
+                else loader.state(not position.batches)
+                for loader in trainer.resumable_loaders
             ],
-            "logged": loop.logged_so_far(),
-            "metrics": dict(trainer.callback_metrics),
-            "row": dict(row),
-            "buffers": dict(module.named_buffers()) if trainer.global_rank else {},
-            "syncs_buffers": getattr(trainer.strategy.model, "require_forward_param_sync", None),  # DDP's next forward
-            "gradients": {},
-        }
-        if not module.automatic_optimization:  # it may be accumulating by hand
-            own["gradients"] = {name: p.grad for name, p in module.named_parameters() if p.grad is not None}
-        ranks = [apply_to_collection(own, Tensor, lambda tensor: tensor.detach().cpu())]
+            logged=trainer.logged_so_far(),
+            metrics=dict(trainer.callback_metrics),
+            row=dict(row),
+            buffers=dict(module.named_buffers()) if trainer.global_rank else {},
+            syncs_buffers=trainer.syncs_buffers,
+        )
+        if not module.automatic_optimization:
+            own.gradients = {name: p.grad for name, p in module.named_parameters() if p.grad is not None}
+        on_host = apply_to_collection(vars(own), Tensor, lambda tensor: tensor.detach().cpu())
+        ranks = [on_host] * trainer.world_size
         if trainer.world_size > 1:
-            own, ranks = ranks[0], ranks * trainer.world_size
-            torch.distributed.all_gather_object(ranks, own)
+            torch.distributed.all_gather_object(ranks, on_host)
         frozen = [name for name, parameter in module.named_parameters() if not parameter.requires_grad]
-        return {"place": asdict(place), "ranks": ranks, "frozen": frozen}
+        self.latest = {"position": asdict(position), "ranks": ranks, "frozen": frozen}
 
-    def own_part(self, trainer: Trainer, checkpoint: dict[str, Any]) -> dict[str, Any]:
-        ranks = checkpoint.get("resume", {}).get("ranks", [])
-        if len(ranks) == trainer.world_size:
-            return ranks[trainer.global_rank]
-        if ranks and not described(getattr(trainer, "datamodule", None)):
-            raise InputError(
-                f"the run had {len(ranks)} devices and would now have {trainer.world_size}, "
-                "which would lose its place in the data; keep their number"
-            )
-        return ranks[0] | {"buffers": {}} if ranks else {}
+    def go_to(self, trainer: Trainer) -> None:
+        """The first half of restoring: before the loaders are made, which may depend on the epoch and on attributes."""
+        if self.checkpoint is None:
+            return
+        saved = self.latest = self.checkpoint.get("resume", {})  # stock Lightning's checkpoints have none
+        position = Position(**saved["position"]) if saved else position_in(self.checkpoint, self.accumulation)
+        self.position = position.with_accumulation(self.accumulation)
+        self.attributes.restore(own_part(trainer, saved).attributes, trainer.strategy.root_device)
+        trainer.go_to(self.position)
 
-    def go_to(self, trainer: Trainer, place: Position, checkpoint: dict[str, Any]) -> None:
-        """Before the loaders are made, which may depend on the epoch and on attributes."""
-        own, loop = self.own_part(trainer, checkpoint), trainer.fit_loop
-        self.attributes.restore(own.get("attributes", {}), trainer.strategy.root_device)
-        loop.go_to(place.epoch, place.batches, place.in_all, place.windows, place.loaded_in)
-        loop.epoch_loop.fetched_before = place.batches if place.fetched is None else place.fetched
-        loop.epoch_loop.owes_validation = place.before_validation
-        loop.epoch_loop.batch_progress.is_last_batch = place.before_validation and place.ends_epoch
-
-    def restore(self, trainer: Trainer, place: Position, checkpoint: dict[str, Any]) -> None:
-        """After `on_train_start`.
-
-        The start of the stopped epoch is played again, as it may have set up things that no checkpoint has, such as a
-        data set's difficulty or another scheduler. What it does to all that a checkpoint does have is then undone.
-        """
-        module, loop, own = trainer.lightning_module, trainer.fit_loop, self.own_part(trainer, checkpoint)
-        device = trainer.strategy.root_device
-        if place.batches or place.epoch and "resume" in checkpoint:  # else attributes could not be put back
-            schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
-            states: list[Any] = [(scheduler, copy.deepcopy(scheduler.state_dict())) for scheduler in schedulers]
-            stored = checkpoint.get("callbacks", {})
-            states += [(each, stored[each.state_key]) for each in trainer.callbacks if each.state_key in stored]
-            groups = [[dict(group) for group in optimizer.param_groups] for optimizer in trainer.optimizers]
-            loop.replay_epoch_start(place.epoch - (not place.batches))
-            for part, state in states:
-                part.load_state_dict(copy.deepcopy(state))
-            for optimizer, before in zip(trainer.optimizers, groups, strict=True):
-                for group, settings in zip(optimizer.param_groups, before, strict=False):
-                    group.update(settings)
-            weights = checkpoint.get("current_model_state", checkpoint["state_dict"])  # `WeightAveraging` swaps them
-            module.load_state_dict(weights, strict=False)
-
-        self.attributes.restore(own.get("attributes", {}), device)
+    def restore(self, trainer: Trainer, row: dict[str, float]) -> Position | None:
+        """The second half, after `on_train_start`. It fills `row`, and returns None if there is no checkpoint."""
+        checkpoint, self.checkpoint = self.checkpoint, None
+        if checkpoint is None:
+            return None
+        module, device = trainer.lightning_module, trainer.strategy.root_device
+        saved, position = self.latest, self.position
+        own = own_part(trainer, saved)
+        check_epoch_length(trainer, checkpoint, self.accumulation)
+        if position.batches or position.epoch and saved.get("ranks"):  # else attributes could not be put back
+            replay_epoch_start(trainer, position.epoch - (not position.batches), checkpoint)
+        self.attributes.restore(own.attributes, device)
         for name, parameter in module.named_parameters():
-            if "resume" in checkpoint:
-                parameter.requires_grad_(name not in checkpoint["resume"]["frozen"])
-            if name in own.get("gradients", {}):
-                parameter.grad = own["gradients"][name].to(device)
-        for name, values in own.get("buffers", {}).items():
+            if "frozen" in saved:
+                parameter.requires_grad_(name not in saved["frozen"])
+            if name in own.gradients:
+                parameter.grad = own.gradients[name].to(device)
+        for name, values in own.buffers.items():
             module.get_buffer(name).copy_(values)
-        if own.get("syncs_buffers") is False and trainer.world_size > 1:
-            vars(trainer.strategy.model)["require_forward_param_sync"] = False
-        states = own.get("feeds") or [loader.state_after(place.batches) for loader in loop.resumable_loaders]
-        for loader, state in zip(loop.resumable_loaders, states, strict=True):
+        if own.syncs_buffers is False:
+            trainer.skip_buffer_sync()
+        states = own.loaders or [loader.state_after(position.batches) for loader in trainer.resumable_loaders]
+        for loader, state in zip(trainer.resumable_loaders, states, strict=True):
             loader.restore(state)
-        loop.go_on_logging(own.get("logged", []))
-        trainer.callback_metrics.update({name: value.to(device) for name, value in own.get("metrics", {}).items()})
+        trainer.go_on_logging(own.logged)
+        trainer.callback_metrics.update({name: value.to(device) for name, value in own.metrics.items()})
+        trainer.should_stop = position.stopping and self.stays_stopped
+        row.clear()
+        row.update(own.row)
+        return position
 
 
-def split_anew(place: Position, accumulation: int) -> None:
-    """The shipped data may cut its global batch into another number of micro-batches."""
-    place.batches = math.ceil(place.batches / place.accumulation) * accumulation
-    place.in_all = math.ceil(place.in_all / place.accumulation) * accumulation
-    place.accumulation, place.fetched = accumulation, None
+def own_part(trainer: Trainer, saved: dict[str, Any]) -> RankState:
+    ranks = saved.get("ranks")
+    if not ranks:
+        return RankState()
+    if len(ranks) == trainer.world_size:
+        return RankState(**ranks[trainer.global_rank])
+    if not described(trainer.datamodule):
+        raise InputError(
+            f"the run had {len(ranks)} devices and would now have {trainer.world_size}, "
+            "which would lose its position in the data; keep their number"
+        )
+    return replace(RankState(**ranks[0]), buffers={})
+
+
+def check_epoch_length(trainer: Trainer, checkpoint: dict[str, Any], accumulation: int) -> None:
+    before, now = checkpoint.get("callbacks", {}).get("Steps", {}).get("per_epoch"), trainer.epoch_steps(accumulation)
+    if before and before != now:
+        raise InputError(f"an epoch would now be {now} steps, not {before}; keep the run's data and accumulation")
+
+
+def replay_epoch_start(trainer: Trainer, epoch: int, checkpoint: dict[str, Any]) -> None:
+    """The start of an epoch may set up what no checkpoint has, such as a data set's difficulty or another scheduler.
+
+    So its hooks run again, and what they do to all that a checkpoint does have is then undone.
+    """
+    schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
+    states: list[Any] = [(scheduler, copy.deepcopy(scheduler.state_dict())) for scheduler in schedulers]
+    stored = checkpoint.get("callbacks", {})
+    states += [(each, stored[each.state_key]) for each in trainer.callbacks if each.state_key in stored]
+    groups = [[dict(group) for group in optimizer.param_groups] for optimizer in trainer.optimizers]
+    trainer.call_epoch_start(epoch)
+    for part, state in states:
+        part.load_state_dict(copy.deepcopy(state))
+    for optimizer, before in zip(trainer.optimizers, groups, strict=True):
+        for group, settings in zip(optimizer.param_groups, before, strict=False):
+            group.update(settings)
+    weights = checkpoint.get("current_model_state", checkpoint["state_dict"])  # `WeightAveraging` swaps them
+    trainer.lightning_module.load_state_dict(weights, strict=False)

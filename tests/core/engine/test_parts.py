@@ -12,8 +12,9 @@ from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.demos.boring_classes import BoringDataModule, BoringModel
 from torch import nn
 
+from project.core.engine.parts import construct_model, make_data
 from project.core.errors import InputError
-from project.core.settings import schema
+from project.core.settings.config import resolve
 from project.tasks.classifier import Classifier
 
 from tests.helpers import flags
@@ -62,26 +63,29 @@ INJECTED = {
 }
 
 
+def made(settings, info=None):
+    return construct_model(resolve(settings), info)
+
+
 def stock(settings):
     with mock.patch.object(sys, "argv", ["main.py"]):
         return LightningCLI(args=flags(settings | {"trainer.logger": False}), run=False, seed_everything_default=0)
 
 
 def test_a_module_gets_the_weights_and_hyperparameters_that_lightning_cli_gives_it():
-    theirs, parts = stock(INJECTED).model, schema.instantiate(INJECTED)
+    theirs, config = stock(INJECTED).model, resolve(INJECTED)
     torch.manual_seed(0)  # nothing of the model has been built yet
-    ours = parts.model(None)
+    ours = construct_model(config, None)
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
     assert ours.hparams == theirs.hparams and ours.hparams.scale == 3
-    assert isinstance(parts.data, BoringDataModule)
+    assert isinstance(make_data(config), BoringDataModule)
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_checkpoint_is_plain_data_from_which_the_module_loads():
-    parts = schema.instantiate(INJECTED)
-    module = pickle.loads(pickle.dumps(parts.model(None)))
+    module = pickle.loads(pickle.dumps(made(INJECTED)))
     trainer = Trainer(accelerator="cpu", max_steps=2, barebones=True)
-    trainer.fit(module, parts.data)
+    trainer.fit(module, make_data(resolve(INJECTED)))
     trainer.save_checkpoint("a.ckpt")
     loaded = Injected.load_from_checkpoint("a.ckpt", weights_only=True)
     torch.testing.assert_close(loaded.state_dict(), module.state_dict(), rtol=0, atol=0)
@@ -89,7 +93,7 @@ def test_a_checkpoint_is_plain_data_from_which_the_module_loads():
 
 def test_a_plateau_scheduler_watches_its_metric():
     settings = INJECTED | {"lr_scheduler": "ReduceLROnPlateau", "lr_scheduler.monitor": "loss"}
-    ours = schema.instantiate(schema.resolve(settings)).model(None).configure_optimizers()
+    ours = made(settings).configure_optimizers()
     theirs = stock(settings).model.configure_optimizers()
     assert ours["lr_scheduler"]["monitor"] == "loss"
     assert ours["optimizer"].state_dict() == theirs["optimizer"].state_dict()
@@ -97,28 +101,31 @@ def test_a_plateau_scheduler_watches_its_metric():
 
 
 def test_model_and_data_may_be_absent_or_come_from_python():
-    parts = schema.instantiate(schema.resolve({}))
-    assert parts.model is None and parts.data is None and parts.trainer.use_distributed_sampler
+    config = resolve({})
+    assert (
+        config["model"] is None and make_data(config) is None and config.instantiate("trainer").use_distributed_sampler
+    )
     objects = {"model": BoringModel(), "data": BoringDataModule()}
-    parts = schema.instantiate({"optimizer": "Adam"}, objects)
-    assert parts.data is objects["data"] and parts.model(None) is objects["model"]
+    config = resolve({"optimizer": "Adam"}, objects)
+    assert make_data(config) is objects["data"] and construct_model(config, None) is objects["model"]
     assert isinstance(objects["model"].configure_optimizers(), torch.optim.Adam)
 
 
 def test_info_is_passed_unless_the_config_sets_it():
-    assert schema.instantiate({"model": "Informed"}).model("given").info == "given"
-    assert schema.instantiate({"model": f"{HERE}.Informed", "model.info": "set"}).model("given").info == "set"
+    info = Blobs().info
+    assert made({"model": "Informed"}, info).info is info
+    assert made({"model": f"{HERE}.Informed", "model.info": "set"}, info).info == "set"
 
 
 @pytest.mark.parametrize("task", ["Renamed", "Passing"])
 def test_a_subclass_of_a_task_may_take_info_in_its_own_way(task):
     info = Blobs().info
-    assert schema.instantiate(TOY | {"model": f"{HERE}.{task}"}).model(info).info is info
+    assert made(TOY | {"model": f"{HERE}.{task}"}, info).info is info
 
 
 def test_a_class_may_come_from_the_working_directory():
     Path("my_own_file.py").write_text("import lightning\nclass Mine(lightning.LightningModule): pass\n")
-    assert type(schema.instantiate({"model": "my_own_file.Mine"}).model(None)).__name__ == "Mine"
+    assert type(made({"model": "my_own_file.Mine"})).__name__ == "Mine"
 
 
 @pytest.mark.parametrize(
@@ -131,4 +138,4 @@ def test_a_class_may_come_from_the_working_directory():
 )
 def test_a_wrong_setting_is_named(change, message):
     with pytest.raises(InputError, match=message):
-        schema.instantiate(schema.resolve(INJECTED | change)).model(None)
+        made(INJECTED | change)

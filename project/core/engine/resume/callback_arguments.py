@@ -6,14 +6,14 @@ from typing import Any
 from lightning import Callback
 
 from ...errors import InputError
-from ...settings import schema
-from ...settings.compose import Settings, differences
+from ...settings.compose import differences, value_of
+from ...settings.config import Config
 from ..flags import listed
 
 
-def arguments_by_state_key(settings: Settings) -> dict[str, dict[str, Any]]:
-    entries = listed(settings["trainer.callbacks"])
-    callbacks = schema.instantiate({"trainer.callbacks": entries}).trainer.callbacks
+def arguments_by_state_key(config: Config) -> dict[str, dict[str, Any]]:
+    entries = listed(value_of(config.settings, "trainer.callbacks"))
+    callbacks = listed(config.instantiate("trainer.callbacks"))
     return {callback.state_key: entry.get("init_args", {}) for callback, entry in zip(callbacks, entries, strict=True)}
 
 
@@ -23,9 +23,9 @@ def load_keeping(callback: Callback, names: list[str], state: dict[str, Any]) ->
     vars(callback).update(kept)
 
 
-def keep_new_arguments(stored: Settings, settings: Settings, callbacks: list[Any], checkpoint: dict[str, Any]) -> None:
+def keep_new_arguments(stored: Config, config: Config, callbacks: list[Callback], checkpoint: dict[str, Any]) -> None:
     """`EarlyStopping`, for one, would load its old `patience`. An argument is found by an attribute of its name."""
-    old, new = arguments_by_state_key(stored), arguments_by_state_key(settings)
+    old, new = arguments_by_state_key(stored), arguments_by_state_key(config)
     restored = old.keys() & new.keys() & checkpoint["callbacks"].keys()
     for callback in (callback for callback in callbacks if callback.state_key in restored):
         names = list(differences(old[callback.state_key], new[callback.state_key]))
@@ -35,4 +35,4 @@ def keep_new_arguments(stored: Settings, settings: Settings, callbacks: list[Any
                 f"{hidden[0]} of {type(callback).__name__} cannot change on resume: "
                 "its stored state may hold the old value\nfor that, start a new `fit`"
             )
-        callback.load_state_dict = partial(load_keeping, callback, names)
+        callback.load_state_dict = partial(load_keeping, callback, names)  # type: ignore[method-assign]

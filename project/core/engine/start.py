@@ -1,0 +1,60 @@
+"""What a fit starts from: nothing, a parent's weights, someone's checkpoint, or the run's own last one."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..batch import DataInfo
+from ..errors import InputError
+from ..runs import folder as runs
+from ..runs.terminal import command
+from ..settings.config import Config
+from .checkpoint_io import Checkpoint
+from .parent import Parent, read_parent
+
+
+@dataclass(frozen=True)
+class Start:
+    folder: Path
+    run: runs.RunFolder | None = None  # the stored run that goes on in that folder
+    checkpoint: Checkpoint | None = None  # to go on from
+    stored: DataInfo | None = None  # how the run itself described its data, when it wrote that checkpoint
+    parent: Parent | None = None  # `init_from`
+    stays_stopped: bool = True  # if the checkpoint's run had been told to stop early
+
+
+def new_run(config: Config, name: str) -> Start:
+    """`name` goes into the name of the folder, unless the config has a `run_dir`."""
+    folder, root = runs.new_path(name), config["trainer.default_root_dir"]
+    if config["run_dir"]:
+        folder = Path(os.path.expanduser(config["run_dir"]))
+    elif root:
+        folder = Path(os.path.expanduser(root), folder.name)
+    if runs.holds_run(folder):
+        raise InputError(
+            f"{folder} already holds a run; pick another run_dir, or go on with: {command('resume', folder)}"
+        )
+    return first_start(config, folder)
+
+
+def first_start(config: Config, folder: Path, run: runs.RunFolder | None = None) -> Start:
+    """Of a new run, or of a `run` that was stopped before its first checkpoint."""
+    if config["ckpt_path"] and config["init_from"]:
+        raise InputError("ckpt_path goes on with a checkpoint, and init_from starts anew from its weights; give one")
+    if config["init_from"]:
+        return Start(folder, run, parent=read_parent(Path(os.path.expanduser(config["init_from"]))))
+    if not config["ckpt_path"]:
+        return Start(folder, run)
+    checkpoint = Checkpoint.read(Path(os.path.expanduser(config["ckpt_path"])))
+    if "optimizer_states" not in checkpoint.content:
+        raise InputError(f"{checkpoint.path} has weights only; start from them with init_from")
+    return Start(folder, run, checkpoint)
+
+
+def from_last_checkpoint(config: Config, run: runs.RunFolder) -> Start:
+    last = run.path / "checkpoints" / "last.ckpt"
+    if last.exists():
+        return Start(run.path, run, Checkpoint.read(last), DataInfo.of(run.data))
+    if last.with_name("best.ckpt").exists():
+        raise InputError(f"{last} is missing; restore it, or copy best.ckpt to that name to go on from there")
+    return first_start(config, run.path, run)

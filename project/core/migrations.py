@@ -1,0 +1,135 @@
+"""All that is known of older formats. A stored run is lifted to today's as it is opened, and no other file knows.
+
+Lifting happens in memory, so a run on a read-only disk opens too. A resume then writes today's format.
+Format 1 was written by two releases: 7fe8b5b, and 6061213, which stored more. `tests/fixtures/` has runs of both.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .errors import InputError
+from .settings.compose import Settings, flatten, nest
+from .settings.yaml_text import read_yaml
+
+if TYPE_CHECKING:
+    from torch import nn
+
+FORMAT = 2  # raise it with the first change to what is stored after a release, and add that release's fixtures
+
+Stored = dict[str, Any]
+
+
+def format_of(stored: Stored, path: object) -> int:
+    """Of a run's metadata, or of a checkpoint. One that another program wrote has nothing to lift."""
+    version = stored.get("format")
+    if not isinstance(version, int):
+        return FORMAT
+    if version > FORMAT:
+        raise InputError(f"{path} has format {version}, newer than this version's {FORMAT}; update the package")
+    return version
+
+
+# The run folder
+
+
+def old_defaults(settings: Settings, metadata: Stored) -> Settings:
+    """What a run of format 1 meant by the settings that it lacks, or whose default has changed."""
+    old: Settings = {}
+    data = str(settings.get("data")).partition(".")[2]  # without the package's name
+    if metadata.get("global_batch_size"):  # it means nothing to the shipped data, for which 7fe8b5b stored false
+        old["trainer.use_distributed_sampler"] = True
+    # A resume under 6061213 noted the keys that were new to the run.
+    began_with_7fe8b5b = "data.fold" not in settings or any(
+        "data.fold" in one["changes"] for one in metadata["resumes"]
+    )
+    if data == "data.npz.Npz" and began_with_7fe8b5b:
+        old["data.arrays"] = ["x", "y", "x_train", "y_train", "x_val", "y_val", "x_test", "y_test"]
+        old["data.channels_last"] = False
+    return old
+
+
+def lift_config(config: Stored, metadata: Stored) -> Stored:
+    if metadata.get("format", FORMAT) == FORMAT:
+        return config
+    settings = flatten(config)
+    return nest(settings | old_defaults(settings, metadata))
+
+
+def lift_metadata(metadata: Stored, config_file: Path) -> Stored:
+    """`old_defaults` names the settings that `fit --resume` and `sweep` keep, though their config leaves them open."""
+    if metadata.get("format", FORMAT) == FORMAT:
+        return metadata
+    return metadata | {"format": FORMAT, "old_defaults": list(old_defaults(flatten(read_yaml(config_file)), metadata))}
+
+
+def lift_info(info: Stored) -> Stored:
+    """The description of the data, as data.json and a task's checkpoint of format 1 have it."""
+    if info.get("mean") and "preprocessing" not in info:  # 7fe8b5b scaled images by their type, not by their values
+        ranges = {"16-bit": [0, 65536], "integer": [0, 65536], "float": [0, 256]}
+        return info | {"preprocessing": {"pixel_ranges": ranges}}
+    return info
+
+
+# Checkpoints
+
+
+def lift_checkpoint(checkpoint: Stored, path: object) -> Stored:
+    """`format` stays that of the file."""
+    if format_of(checkpoint, path) == FORMAT:
+        return checkpoint
+    lifted = dict(checkpoint)
+    if "updates" in checkpoint and "data" in checkpoint:  # a task's
+        lifted["data"] = lift_info(checkpoint["data"])
+    per_epoch = checkpoint.get("callbacks", {}).get("Steps", {}).get("per_epoch")
+    if "resume" in checkpoint:
+        saved = checkpoint["resume"]
+        ranks = [lift_rank(rank) for rank in saved["ranks"]]
+        lifted["resume"] = {"position": saved["place"], "ranks": ranks, "frozen": saved["frozen"]}
+    elif "updates" in checkpoint and per_epoch:  # in 7fe8b5b, the step was all that there was to know
+        step = checkpoint["global_step"]
+        epoch, batches = divmod(step, per_epoch)
+        position = {"epoch": epoch, "batches": batches, "in_all": step, "windows": step, "accumulation": 1}
+        lifted["resume"] = {"position": position}
+    return lifted
+
+
+def lift_rank(rank: Stored) -> Stored:
+    lifted = {key: value for key, value in rank.items() if key != "feeds"}
+    return lifted | {"loaders": rank["feeds"], "logged": [lift_logged(item) for item in rank["logged"]]}
+
+
+def lift_logged(item: Stored) -> Stored:
+    """Format 1 had the fields of Lightning's own records."""
+    meta, values = item["meta"], item["values"]
+    same = ("name", "prog_bar", "logger", "on_step", "on_epoch", "reduce_fx", "add_dataloader_idx", "metric_attribute")
+    return {name: meta[name] for name in same} | {
+        "hook": meta["fx"],
+        "sync_dist": item["sync"]["_should"],
+        "rank_zero_only": item["sync"]["rank_zero_only"],
+        "total": values.get("value"),
+        "weight": values.get("cumulated_batch_size"),
+        "latest": values.get("_forward_cache"),
+    }
+
+
+def lift_optimizers(checkpoint: Stored, network: "nn.Module") -> None:
+    """7fe8b5b did not store which parameters a task's groups hold. Only the network can tell, so this comes last."""
+    if checkpoint.get("format") != 1 or "updates" not in checkpoint:
+        return
+    from torch import nn
+
+    members: dict[str, list[str]] = {"hidden": [], "ends": [], "vectors": []}
+    for name, parameter in network.named_parameters():
+        path, _, leaf = name.rpartition(".")
+        owner = network.get_submodule(path)
+        if parameter.ndim < 2 or "bias" in leaf or isinstance(owner, nn.LayerNorm | nn.RMSNorm):
+            members["vectors"].append(name)
+        else:
+            members["ends" if isinstance(owner, nn.Embedding) else "hidden"].append(name)
+    if members["hidden"]:
+        members["ends"].append(members["hidden"].pop())
+    for state in checkpoint["optimizer_states"]:
+        for group in state["param_groups"]:
+            if "members" not in group and group.get("name") in members:
+                trained = [name for name in members[group["name"]] if network.get_parameter(name).requires_grad]
+                group["members"] = [f"network.{name}" for name in trained]
