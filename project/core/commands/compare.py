@@ -1,13 +1,15 @@
-"""Set runs side by side: the settings that differ, and the results, best first."""
+"""Set runs side by side: the settings that differ, and the results, best first; or a paper's table and figure."""
 
 from itertools import groupby
 
 from ..errors import InputError
 from ..runs.files import atomic, csv_rows
-from ..runs.folder import read_rows
+from ..runs.metrics import PROGRESS
 from ..runs.terminal import print_named_rows
 from ..sweeps.compare import TRAINING_LOSSES, Comparison, Row
 from ..sweeps.grid import REPEATS
+from ..sweeps.report import report
+from ..sweeps.table_text import print_results
 from .arguments import Parser, as_path
 
 
@@ -42,20 +44,24 @@ def main(words: list[str]) -> None:
     parser = Parser("compare", __doc__)
     parser.add_argument("paths", nargs="*", metavar="RUN_OR_FOLDER", help="default: runs/")
     parser.add_argument("--csv", type=as_path, metavar="FILE", help="write a row for each run, with every metric")
-    parser.add_argument("--plot", type=as_path, metavar="FILE", help="draw the curves, as .png, .svg or .pdf")
+    text = "a column of the table and a panel of the plot; give it again for another. NAME:min or NAME:max says what is better"
+    parser.add_argument("--metric", action="append", default=[], metavar="NAME", help=text)
+    parser.add_argument(
+        "--table", type=as_path, metavar="FILE", help="write a row for each variant, as .md, .tex or .csv"
+    )
+    parser.add_argument(
+        "--plot", type=as_path, metavar="FILE", help="draw a curve for each variant, as .pdf, .png or .svg"
+    )
+    parser.add_argument("--x", choices=PROGRESS, default="step", help="what the plot is against (default: step)")
     args = parser.parse(words)
-    if args.plot and args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"--plot must end in .png, .svg or .pdf, unlike {args.plot}")
+    if args.csv and args.table and args.csv.resolve() == args.table.resolve():
+        raise InputError(f"--csv and --table would both write {args.csv}; give each a file of its own")
     comparison = Comparison(args.paths)
-    print_comparison(comparison)
+    if args.metric or args.table or args.plot:
+        print_results(report(comparison, args.metric, args.x, args.table, args.plot))
+    else:
+        print_comparison(comparison)
     if args.csv:
         rows = comparison.rows()
         with atomic(args.csv, InputError) as partial:
             csv_rows(partial, [list(rows[0]), *(list(row.values()) for row in rows)])
-    if args.plot:
-        from ..runs.plots import curves
-
-        labelled = {label or comparison.name(path): read_rows(path) for path, label in comparison.labels().items()}
-        figure = curves(labelled, comparison.main_metric)
-        with atomic(args.plot, InputError) as partial:
-            figure.savefig(partial, format=args.plot.suffix[1:].lower())

@@ -21,7 +21,7 @@ MARKS: dict[str, dict[str, Any]] = {
 Point = tuple[dict[str, Any], float | None, str]  # a trial's settings, score and status
 
 
-class Curves(Figure):
+class NotebookFigure(Figure):
     """A figure that a notebook shows without pyplot, whose global state a library should leave alone."""
 
     def _repr_png_(self) -> bytes:
@@ -44,7 +44,7 @@ def curves(runs: dict[str, list[dict[str, Any]]], main_metric: str | None) -> Fi
     panels = {"loss": list(LOSSES)}
     if main_metric and main_metric not in LOSSES:
         panels[main_metric] = list(dict.fromkeys([main_metric, main_metric.replace("/", "/raw_")]))
-    figure = Curves(figsize=(6 * len(panels), 4))
+    figure = NotebookFigure(figsize=(6 * len(panels), 4))
     figure.subplots_adjust(left=0.12 / len(panels), right=0.98, bottom=0.13, top=0.92)
     colors = {label: f"C{number}" if number < COLORS else "0.8" for number, label in enumerate(runs)}
     for axes, (title, keys) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
@@ -70,7 +70,7 @@ def against_settings(points: list[Point], scales: dict[str, str | list[Any]], me
     """A panel for each key, whose scale is its list of values, or `log`, or any other word for a linear one."""
     columns = min(len(scales), 4)
     lines = math.ceil(len(scales) / columns)
-    figure = Curves(figsize=(1.5 + 3.5 * columns, 3.5 * lines), layout="constrained")
+    figure = NotebookFigure(figsize=(1.5 + 3.5 * columns, 3.5 * lines), layout="constrained")
     for number, (key, scale) in enumerate(scales.items(), 1):
         axes = figure.add_subplot(lines, columns, number, xlabel=plain(key))
         if isinstance(scale, list):
@@ -91,7 +91,7 @@ def against_settings(points: list[Point], scales: dict[str, str | list[Any]], me
 
 
 def against_rate(rates: list[float], losses: list[float], smoothed: list[float], chosen: float | None) -> Figure:
-    figure = Curves(figsize=(6, 4), layout="constrained")
+    figure = NotebookFigure(figsize=(6, 4), layout="constrained")
     axes = figure.add_subplot(xscale="log", xlabel="learning rate", ylabel="training loss")
     axes.plot(rates, losses, ".", color="0.7", label="each step")
     axes.plot(rates, smoothed, label="smoothed")

@@ -13,9 +13,9 @@ from ..runs.folder import JOB_CODE, RunFolder, holds_run
 from ..runs.terminal import notice, show
 from ..settings.compose import Settings, Source, flatten, under
 from .grid import FOLD, REPEATS, SEED, VARIANT
+from .stats import Repeat
 
 Row = dict[str, Any]
-Repeat = tuple[Any, Any]  # a seed and a fold
 TRAINING_LOSSES = ("train/loss", "train_loss")
 SUMMARY_KEYS = {"status", "step", "train_seconds", "main_metric", "higher_is_better", "metrics", "final", "best"}
 
@@ -80,6 +80,11 @@ class Variant:
     finished: dict[Repeat, list[Path]] = field(default_factory=dict)
     missing: dict[Path, str] = field(default_factory=dict)  # the status of each other run
 
+    @property
+    def paths(self) -> list[Path]:
+        """Of the finished runs."""
+        return [path for repeated in self.finished.values() for path in repeated]
+
 
 class Comparison:
     def __init__(self, paths: Iterable[Source]) -> None:
@@ -88,6 +93,7 @@ class Comparison:
         if missing:
             raise InputError(f"{missing} is not a folder; give run folders, or folders that hold them")
         self.runs: dict[Path, tuple[Row, Row]] = {}  # the settings and the summary of each
+        self.unreadable: list[Path] = []
         for path in dict.fromkeys(path for root in roots for path in find_runs(root)):
             try:
                 run = RunFolder(path)
@@ -96,6 +102,7 @@ class Comparison:
                     raise InputError(f"{path / 'summary.json'} is not a run's summary")
                 self.runs[path] = flatten(run.config), summary
             except InputError as error:
+                self.unreadable.append(path)
                 notice(f"left out: {error}")
         if not self.runs:
             raise InputError(f"no runs in {', '.join(map(str, roots))}; `fit` and `sweep` make them")
@@ -190,11 +197,23 @@ class Comparison:
             ranked.append((self._rank(summary, metric, mean), row, paths))
         return [(row, paths) for _, row, paths in sorted(ranked, key=lambda entry: entry[0])]
 
+    @staticmethod
+    def figures(summary: Row) -> dict[str, float]:
+        """A run's result in each metric: at its best checkpoint, or else as it was logged last."""
+        return summary["metrics"] | summary["best"]
+
+    def usual_metric(self) -> str:
+        """What most of the runs are judged by."""
+        metrics = [metric for _, summary in self.runs.values() if (metric := score(summary)[0])]
+        if not metrics:
+            raise InputError("these runs have neither a main metric nor a training loss; name a metric with --metric")
+        return statistics.mode(metrics)
+
     def values(self, variant: Variant, metric: str) -> dict[Repeat, float]:
-        """A metric of each seed and fold that has it: at the best checkpoint, or else as it was logged last."""
+        """A metric of each seed and fold that has it."""
         values = {}
         for repeat, paths in variant.finished.items():
-            found = [(self.runs[path][1]["metrics"] | self.runs[path][1]["best"]).get(metric) for path in paths]
+            found = [self.figures(self.runs[path][1]).get(metric) for path in paths]
             finite = [value for value in found if value is not None and math.isfinite(value)]
             if finite:
                 values[repeat] = statistics.fmean(finite)

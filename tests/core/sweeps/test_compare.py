@@ -1,10 +1,8 @@
 import csv
-import re
 import statistics
 from pathlib import Path
 
 import pytest
-from PIL import Image
 
 import project
 from project.core.runs.files import write_json
@@ -31,10 +29,9 @@ def test_it_shows_what_differs_best_first_with_the_spread_over_seeds(cli):
     assert [best[key] for key in ("model.optimizer.lr", "seeds", "mean", "std")] == pytest.approx(
         [0.1, 2, statistics.mean(pair), statistics.stdev(pair)]
     )
-    printed = cli("compare", "all", "--csv", "all.csv", "--plot", "all.png")
+    printed = cli("compare", "all", "--csv", "all.csv")
     assert "std" in printed and "batch_size" not in printed
     assert [row["run"] for row in csv.DictReader(Path("all.csv").read_text().splitlines())] == list(frame["run"])
-    assert Image.open("all.png").size == (1200, 400)
 
 
 @pytest.mark.slow
@@ -43,7 +40,7 @@ def test_users_text_stays_text_and_a_damaged_run_is_left_out(cli, refused):
     for name in ("=1+1", "[bold]$^$\x1b", "damaged"):
         project.fit("toy.yaml", {"run_dir": f"all/{name}"})
     Path("all/damaged/summary.json").write_text("{")
-    printed = cli("compare", "all", "--csv", "all.csv", "--plot", "all.svg")
+    printed = cli("compare", "all", "--csv", "all.csv")
     assert "[bold]$^$\\x1b" in printed and "damaged" not in printed
     assert "\n'=1+1," in Path("all.csv").read_text()
 
@@ -70,10 +67,10 @@ def test_a_repeated_seed_is_one_sample():
 def test_any_metric_or_none_will_do(cli):
     stored("silent", {"seed_everything": 1}, metric=None, value=None)
     stored("unranked", {"seed_everything": 2}, metric=None, value=31.5)
-    assert "31.5" in cli("compare", "all", "--plot", "all.png")
+    assert "31.5" in cli("compare", "all")
     stored("worse", {"model.lr": 1}, metric="mAP", value=0.25, higher=True)
     stored("better", {"model.lr": 2}, metric="mAP", value=0.5, higher=True)
-    assert "by mAP" in cli("compare", "all", "--plot", "all.png", "--csv", "all.csv")
+    assert "by mAP" in cli("compare", "all", "--csv", "all.csv")
     assert list(project.compare("all")["run"]) == ["better", "worse", "silent", "unranked"]
 
 
@@ -90,13 +87,6 @@ def test_it_fits_in_80_columns_and_still_names_each_run_and_setting(cli, count):
     assert all(
         str(1.25 + 10 * key) in "".join(lines) for key in range(count if count < 5 else 1)
     ) and "0.91234" in "".join(lines)
-
-
-def test_curves_are_named_by_the_settings_that_differ(cli):
-    for name, rate in [("one", 0.1), ("two", 0.2)]:
-        stored(name, {"model.optimizer.lr": rate, "model.width": 8})
-    cli("compare", "all", "--plot", "all.svg")
-    assert re.findall(r"<!-- (.*=.*) -->", Path("all.svg").read_text()) == ["lr=0.1", "lr=0.2"]
 
 
 def test_a_path_that_is_no_folder_is_refused(refused):
