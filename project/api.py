@@ -161,15 +161,19 @@ def resume(
     val_dataset: "Dataset[Any] | None" = None,
     model: "LightningModule | None" = None,
     datamodule: "LightningDataModule | None" = None,
+    inexact: bool = False,
 ) -> Run:
-    """Go on with a stopped run. Objects that `fit` was given are needed again."""
+    """Go on with a stopped run. Objects that `fit` was given are needed again.
+
+    With `inexact`, it also goes on where an exact resume is refused, and its metadata says why.
+    """
     from project.core.engine import fitting
 
     stored = RunFolder(run)
     settings = compose([], overrides, flatten(stored.config))
     objects = _objects(network, dataset, val_dataset, model, datamodule)
     with _interruptible():
-        return Run(fitting.resume(stored, settings, objects))
+        return Run(fitting.resume(stored, settings, objects, inexact=inexact))
 
 
 def build(config: Configs, overrides: Overrides = None) -> "tuple[Trainer, Any, Any]":

@@ -8,6 +8,7 @@ def main(words: list[str]) -> None:
     parser = Parser("fit", __doc__, settings=True)
     parser.add_config()
     parser.add_argument("--resume", action="store_true", help="if --run_dir already holds the run, go on with it")
+    parser.add_argument("--inexact", action="store_true", help="with --resume: also where an exact resume is refused")
     parser.add_argument("--print_config", action="store_true", help="print the whole config, and stop")
     args = parser.parse(words)
     settings = compose(args.config, args.overrides)
@@ -16,4 +17,7 @@ def main(words: list[str]) -> None:
     import_lightning()
     from ..engine.fitting import fit, fit_or_resume
 
-    (fit_or_resume if args.resume else fit)(settings, name_of(args.config))
+    if args.resume:
+        fit_or_resume(settings, name_of(args.config), inexact=args.inexact)
+    else:
+        fit(settings, name_of(args.config))

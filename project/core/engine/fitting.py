@@ -17,7 +17,7 @@ from .diagnosis import explain
 from .flags import with_launcher
 from .resume.callback_arguments import keep_new_arguments
 from .resume.plan import plan_resume
-from .start import from_last_checkpoint, new_run
+from .start import Inexact, from_last_checkpoint, new_run
 from .training import Training, prepare
 
 
@@ -34,7 +34,11 @@ def new_training(
 
 
 def resume(
-    run: runs.RunFolder, settings: Settings, objects: Settings | None = None, callbacks: Sequence[Callback] = ()
+    run: runs.RunFolder,
+    settings: Settings,
+    objects: Settings | None = None,
+    callbacks: Sequence[Callback] = (),
+    inexact: bool = False,
 ) -> Path:
     """Train on to the end. `settings` are whole: the run's own with any overrides, or those that started it."""
     plan = plan_resume(run, with_launcher(settings), objects)
@@ -47,7 +51,7 @@ def resume(
         return run.path
     plan.check_objects()
 
-    start = replace(from_last_checkpoint(plan.config, run), stays_stopped=plan.stays_stopped)
+    start = replace(from_last_checkpoint(plan.config, run), stays_stopped=plan.stays_stopped, inexact=Inexact(inexact))
     training = prepare(plan.config, start, callbacks)
     plan.check_parts(training)
     if training.trainer.is_global_zero:
@@ -59,13 +63,13 @@ def resume(
     return train(training)
 
 
-def fit_or_resume(settings: Settings, name: str, callbacks: Sequence[Callback] = ()) -> Path:
+def fit_or_resume(settings: Settings, name: str, callbacks: Sequence[Callback] = (), inexact: bool = False) -> Path:
     """Start the run in `run_dir`, or go on with the one that is there."""
     if not settings.get("run_dir"):
         raise InputError("--resume needs --run_dir, the folder in which to start the run or to go on with it")
     path = Path(os.path.expanduser(settings["run_dir"]))
     if runs.holds_run(path):
-        return resume(runs.RunFolder(path), settings | {"run_dir": None}, callbacks=callbacks)
+        return resume(runs.RunFolder(path), settings | {"run_dir": None}, callbacks=callbacks, inexact=inexact)
     return fit(settings, name, callbacks=callbacks)
 
 

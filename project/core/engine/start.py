@@ -1,16 +1,34 @@
 """What a fit starts from: nothing, a parent's weights, someone's checkpoint, or the run's own last one."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from lightning.pytorch.utilities import rank_zero_only
 
 from ..batch import DataInfo
 from ..errors import InputError
 from ..runs import folder as runs
-from ..runs.terminal import command
+from ..runs.terminal import command, notice
 from ..settings.config import Config
 from .checkpoint_io import Checkpoint
 from .parent import Parent, read_parent
+
+
+@dataclass
+class Inexact:
+    """Where any part of the engine says that a resume would not equal a run that never stopped."""
+
+    allowed: bool = False  # `--inexact`
+    reasons: list[str] = field(default_factory=list)  # kept in the metadata, with the resume that they belong to
+
+    def because(self, reason: str) -> None:
+        """Refuse the resume, or say and record why it is inexact. On several ranks, each must call this alike."""
+        if not self.allowed:
+            raise InputError(f"{reason}\nto go on all the same, add --inexact (in Python, `inexact=True`)")
+        if reason not in self.reasons:
+            self.reasons.append(reason)
+            rank_zero_only(notice)(f"this resume is not exact: {reason}")
 
 
 @dataclass(frozen=True)
@@ -21,6 +39,7 @@ class Start:
     stored: DataInfo | None = None  # how the run itself described its data, when it wrote that checkpoint
     parent: Parent | None = None  # `init_from`
     stays_stopped: bool = True  # if the checkpoint's run had been told to stop early
+    inexact: Inexact = field(default_factory=Inexact)
 
 
 def new_run(config: Config, name: str) -> Start:

@@ -35,7 +35,7 @@ def parameters_of(module: LightningModule) -> int:
 class Record(CoreCallback):
     def __init__(self, config: Config, start: Start, throughput: Throughput) -> None:
         self.path, self.resumed, self.throughput = start.folder.absolute(), start.run is not None, throughput
-        self.config = config.stored()
+        self.config, self.inexact = config.stored(), start.inexact
         self.logger = RunLogger(self.path)
         self.monitor = Monitor(config["monitor"], config["monitor_mode"], config["patience"])
         self.latest: dict[str, Any] = {}  # the row of the step that has just ended, if it was logged
@@ -85,6 +85,7 @@ class Record(CoreCallback):
         self.began = True
         if self.lock:
             if self.resumed:
+                self.metadata["resumes"][-1]["inexact"] = self.inexact.reasons
                 self._describe(trainer, module)
             self.rows = runs.rewind(self.path, trainer.global_step, rows)
             self.summarise(trainer, module)
@@ -161,6 +162,8 @@ class Record(CoreCallback):
         try:
             if self.began:
                 self.summarise(trainer, module, status)
+            if self.began and self.inexact.reasons:  # some may have shown only during the training
+                write_json(self.path / "metadata.json", self.metadata)
             if self.began and not at_once and self.results["metrics"]:
                 with suppress(RunError), atomic(self.path / "curves.png") as partial:  # a picture is not worth a run
                     runs.RunFolder(self.path).plot().savefig(partial, format="png")
