@@ -1,4 +1,4 @@
-"""What the benchmarks of the fine-tuning recipes share. Their data is not downloaded: see docs/performance.md."""
+"""What the benchmarks of the fine-tuning recipes share. For their data, see docs/reference/performance.md."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The table recipes against scikit-learn's default `HistGradientBoosting`. For their data, see docs/performance.md."""
+"""The table recipes against scikit-learn's default `HistGradientBoosting`. Data: docs/reference/performance.md."""
 
 import os
 import statistics

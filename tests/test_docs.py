@@ -15,7 +15,7 @@ from project.core.settings.compose import PACKAGE, ROOT, recipes
 from tests.helpers import run_process
 from tests.made_up import flats
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -28,20 +28,29 @@ def test_a_recipe_has_a_row_in_the_table_and_a_test(recipe):
     assert (ROOT / f"tests/recipes/{recipe}.yaml").is_file()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_the_readme_links_the_page(page):
-    assert all((page.parent / target).exists() for target in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text()))
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+def anchors(page):
+    """As GitHub makes them."""
+    prose = re.sub(r"(?s)```.*?```", "", page.read_text())
+    return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", prose)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere_and_both_indexes_link_the_page(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
+    for index in (ROOT / "README.md", ROOT / "docs/README.md"):
+        assert page.name == "README.md" or f"({page.relative_to(index.parent)})" in index.read_text()
 
 
 @pytest.mark.slow
 @pytest.mark.exhaustive
 def test_the_examples_of_ones_own_code_learn():
     shutil.copytree(PACKAGE, "project")
-    for block in blocks("your-own.md", "python|yaml"):
+    for block in blocks("tutorials/your-own.md", "python|yaml"):
         (file := Path(block.split()[1])).parent.mkdir(exist_ok=True)
         file.write_text(block)
-    commands = "".join(blocks("your-own.md", "bash"))
+    commands = "".join(blocks("tutorials/your-own.md", "bash"))
     done = run_process("bash", "-ec", commands.replace("python ", f'"{sys.executable}" '))
     assert (done.returncode, done.stderr) == (0, "")
     assert project.Run("runs/mine").summary["final"]["val/loss"] < 0.1
@@ -55,14 +64,14 @@ def test_the_examples_of_ones_own_code_learn():
 def test_the_tutorial_runs(cli, sample):
     Path("data").mkdir()
     shutil.copy(sample("tinyshakespeare.txt"), "data")
-    for line in "".join(blocks("tutorial.md", "bash")).replace("\\\n", "").splitlines():
+    for line in "".join(blocks("tutorials/first-run.md", "bash")).replace("\\\n", "").splitlines():
         cli(*shlex.split(line)[3:])
-    exec(*blocks("tutorial.md", "python"), made := {})
+    exec(*blocks("tutorials/first-run.md", "python"), made := {})
     assert made["logits"].shape == (1, 16, 65) and len(project.compare("runs/rates", by_seed=True)) == 2
 
 
 def test_the_python_example_runs():
-    exec(*blocks("notebooks.md", "python"))
+    exec(*blocks("guides/notebooks.md", "python"))
     assert list(project.compare()["step"]) == [100]
 
 
@@ -70,8 +79,8 @@ def test_the_python_example_runs():
 def test_the_manual_of_tables_runs(files, cli):
     shutil.copy(files / "flats.csv", "flats.csv")
     flats(9, seed=1).drop(columns="rent").to_csv("new.csv", index=False)
-    for line in "".join(blocks("tables.md", "bash")).replace("\\\n", "").splitlines():
+    for line in "".join(blocks("tutorials/tables.md", "bash")).replace("\\\n", "").splitlines():
         words = line.split()[3:]
         cli(*words, *["--trainer.max_steps", 4] * (words[0] == "fit"))
-    exec(*blocks("tables.md", "python"), made := {})
+    exec(*blocks("tutorials/tables.md", "python"), made := {})
     pd.testing.assert_frame_equal(made["predicted"], pd.read_csv("rents.csv", dtype={"flat": str}), check_dtype=False)

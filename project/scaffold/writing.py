@@ -78,17 +78,9 @@ def reformat(folder: Path, paths: Sequence[str]) -> None:
             subprocess.run(command, cwd=folder, check=False)
 
 
-def index(files: Files) -> bytes:
-    pages = {path.removeprefix("docs/"): text for path, text in files.items() if re.fullmatch(r"docs/.*\.md", path)}
-    titles = {path: text.decode().partition("\n")[0].lstrip("# ") for path, text in pages.items()}
-    introduction = "These are the template's pages, so their examples may use recipes that this project has left out."
-    return "\n".join(["# Manual\n", introduction, "", *(f"- [{titles[path]}]({path})" for path in pages), ""]).encode()
-
-
 def write_merged_part(folder: Path, name: str, keep: Sequence[str], previous: Files) -> Selection:
     selection = Selection(name, keep, template_files(name), previous)
     files = selection.contents()
-    files.setdefault("docs/README.md", index(files))
     for path, content in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(content)

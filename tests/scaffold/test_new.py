@@ -31,7 +31,7 @@ def test_it_keeps_what_the_recipe_needs_and_changes_only_the_name_in_it(cli, mon
     assert [path.stem for path in Path("our_lab/configs").glob("*.yaml")] == ["text_lstm"]
     assert b"our_lab.cli fit --config text_lstm --data.path samples/corpus.txt" in files["README.md"]
     assert files_in(ROOT, "docs/**/*").keys() <= files.keys()
-    own = ("our_lab/cli.py", "our_lab/data/__init__.py", "our_lab/template.json", "docs/README.md", "README.md")
+    own = ("our_lab/cli.py", "our_lab/data/__init__.py", "our_lab/template.json", "README.md")
     for path, content in files.items():
         if path not in (*own, "own.mk", ".template-base") and not path.startswith("samples/"):
             original = (ROOT / path.replace("our_lab", "project")).read_bytes()

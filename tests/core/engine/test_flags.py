@@ -51,7 +51,7 @@ def trainer_keys(flags):
 def test_every_flag_has_a_test_and_a_row_in_the_docs():
     names = set(inspect.signature(lightning.Trainer).parameters)
     assert {name for flags in AS_STOCK for name in flags} | {*REFUSED, *BELOW, *ELSEWHERE} == names
-    table = re.findall(r"^\| (`.*?) \| (\w+)", (ROOT / "docs/lightning.md").read_text(), flags=re.MULTILINE)
+    table = re.findall(r"^\| (`.*?) \| (\w+)", (ROOT / "docs/reference/lightning.md").read_text(), flags=re.MULTILINE)
     verdicts = {name: verdict for row, verdict in table for name in re.findall(r"`(\w+)`", row)}
     for name in names:
         assert verdicts[name] == ("refused" if name in REFUSED else "works"), name

@@ -68,7 +68,7 @@ def fit_with(callback, settings):
 
 def test_every_callback_has_a_test_and_a_row_in_the_docs():
     assert {*TRAINING, *WATCHING, *REFUSED, *OWN_TEST, *BASES} == set(callbacks.__all__)
-    table = re.findall(r"^\| (`.*?) \| (\w+)", (ROOT / "docs/lightning.md").read_text(), flags=re.MULTILINE)
+    table = re.findall(r"^\| (`.*?) \| (\w+)", (ROOT / "docs/reference/lightning.md").read_text(), flags=re.MULTILINE)
     verdicts = {name: verdict for names, verdict in table for name in re.findall(r"`(\w+)`", names)}
     for name in callbacks.__all__:
         assert verdicts[name] == ("refused" if name in REFUSED else "works"), name
