@@ -1,4 +1,4 @@
-"""The recipes that take bf16 where the CPU has it, as they ship, against fp32 and against the plain loops."""
+"""The recipes that take bf16 where the CPU has it, as they ship, against the plain loops in fp32 and in bf16."""
 
 from collections.abc import Iterator
 from types import ModuleType
@@ -7,7 +7,6 @@ from project.core.errors import InputError
 from project.core.precision import cpu_has_bf16
 
 from benchmarks import checkpointed_mlp, deep_mlp
-from benchmarks.recipes import against_baseline
 from benchmarks.timing import against_fit, faster
 
 AS_SHIPPED = {"trainer.accelerator": "cpu"}
@@ -26,5 +25,3 @@ def rows() -> Iterator[str]:
     yield from steps("`deep_mlp` step", ["deep_mlp"], deep_mlp, 25, 2.4)
     tuned = checkpointed_mlp.tuned(AS_SHIPPED)
     yield from steps("`checkpointed_mlp` update after `tune`", tuned, checkpointed_mlp, 4, 2.5)
-    yield from against_baseline("shakespeare", 0.5, AS_SHIPPED)
-    yield from against_baseline("fashion_mnist", 0.33, AS_SHIPPED)

@@ -4,7 +4,6 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -15,7 +14,6 @@ from project.core.settings.compose import Settings, compose
 
 Times = dict[str, list[float]]
 UNITS = {"s": 1, "ms": 1e3, "µs": 1e6, "MiB": 2**-20, "": 1}
-BASELINES = Path(__file__).with_name("baselines")  # recipes as they were before they were made faster
 ON_CPU = {"trainer.accelerator": "cpu", "trainer.precision": "32-true"}  # as the baselines are
 
 

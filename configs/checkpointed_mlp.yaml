@@ -1,5 +1,6 @@
 # A 12M-parameter MLP with activation checkpointing memorises 4,096 random samples.
-# Measured: 31 s of training on two cores of an AMD EPYC; epoch loss from 28.5 to 1.13, or 1.27 on another CPU.
+# Measured: 31 s of training on two cores of an AMD EPYC, in fp32; epoch loss from 28.5 to 1.13.
+# Its last losses depend on rounding, and so on the CPU.
 model:
   class_path: project.tasks.classifier.Classifier
   init_args:

@@ -1,5 +1,5 @@
 # An LSTM that learns Tiny Shakespeare well, in less time than nanoGPT's CPU recipe takes.
-# Measured: 49 s of training on two cores of an AMD EPYC; val/loss 1.461 to 1.465 (three seeds).
+# Measured: 55 s of training on two cores of an Intel Xeon, in fp32; val/loss 1.462 to 1.463 (three seeds).
 model:
   class_path: project.tasks.language_model.LanguageModel
   init_args:

@@ -1,5 +1,5 @@
 # Tiny Shakespeare in seconds, to the loss of nanoGPT's CPU recipe.
-# Measured: 2.6 s of training on two cores of an AMD EPYC; val/loss 1.836 to 1.850 (three seeds).
+# Measured: 2.9 s of training on two cores of an Intel Xeon; val/loss 1.836 to 1.851 (three seeds).
 model:
   class_path: project.tasks.language_model.LanguageModel
   init_args:

@@ -22,9 +22,30 @@ def blocks(page, language):
     return re.findall(rf"```(?:{language})\n(.*?)```", (ROOT / "docs" / page).read_text(), flags=re.DOTALL)
 
 
+def section(title):
+    return PAGES[0].read_text().partition(f"\n## {title}\n")[2].partition("\n## ")[0]
+
+
+def table_rows(text):
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines() if line.startswith("| ")]
+
+
+def test_the_readmes_speeds_are_rows_of_the_performance_page():
+    source = {(row[0], row[-1]) for row in table_rows((ROOT / "docs/reference/performance.md").read_text())}
+    headlines = {tuple(row) for row in table_rows(section("Speed"))[1:]}
+    assert headlines and not headlines - source
+
+
+def test_the_readmes_results_are_from_the_recipes_headers():
+    examples = [row[-1].split(": ", 1) for row in table_rows(section("Recipes"))[1:] if row[-1]]
+    assert examples
+    for name, result in examples:
+        assert result in recipes()[name.strip("`")].read_text().replace("\n# ", " ")
+
+
 @pytest.mark.parametrize("recipe", recipes())
-def test_a_recipe_has_a_row_in_the_table_and_a_test(recipe):
-    assert f"\n| `{recipe}` |" in PAGES[0].read_text()
+def test_a_recipe_is_in_the_readme_and_has_a_test(recipe):
+    assert f"`{recipe}`" in section("Recipes")
     assert (ROOT / f"tests/recipes/{recipe}.yaml").is_file()
 
 
