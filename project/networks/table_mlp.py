@@ -71,6 +71,7 @@ class TableMLP(nn.Module):
         self.scales = nn.Parameter(torch.randn(members * width))
         self.offsets = nn.Parameter(torch.zeros(members * width))
         self.curves: Curves | None = None
+        self.spread: float | None = None  # of the targets about the data's trend, if its last input is one
         self.stem = nn.Linear(inputs, width)
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width)) for _ in range(blocks)
@@ -81,6 +82,7 @@ class TableMLP(nn.Module):
 
     def adapt(self, info: DataInfo) -> None:
         """Give curves to the inputs that the data says are numbers: the first ones, each with its range."""
+        self.spread = (info.preprocessing.get("trend") or {}).get("spread")
         ranges = info.preprocessing.get("ranges")
         if ranges:
             detail = min(info.sizes["train"] ** 0.5 / 40, 8)  # a spike needs many rows to be more than noise
@@ -88,6 +90,8 @@ class TableMLP(nn.Module):
             self.stem = nn.Linear(len(self.gates) + len(ranges) * self.size, self.width)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.spread:  # the layers never see the trend, which has no bounds
+            trend, x = x[:, -1:], F.pad(x[:, :-1], (0, 1))
         gates = 1 + GATE_SPEED * self.gates  # linear, as a softmax shuts weak inputs out before they are learned
         gates = gates / gates.square().mean().sqrt()
         features = [x * gates]
@@ -100,4 +104,6 @@ class TableMLP(nn.Module):
             hidden = hidden + block(hidden)
         heads = self.head.weight.view(self.members, -1, self.width).transpose(1, 2)
         output = torch.baddbmm(self.head.bias.view(by_member), F.silu(hidden), heads)
+        if self.spread:
+            output = trend + self.spread * output
         return output if self.training else output.mean(dim=0)
