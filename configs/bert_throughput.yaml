@@ -20,5 +20,6 @@ data:
     seq_len: 128
     batch_size: 8
 trainer:
+  precision: auto  # bf16 where the hardware has it; the figures above are in fp32
   max_epochs: 1
   log_every_n_steps: 5

@@ -34,5 +34,6 @@ data:
     padding: 4
     flip: true
 trainer:
+  precision: auto  # bf16 or fp16 where the hardware has it
   max_steps: 150000
 validate_every: 2500

@@ -32,6 +32,7 @@ data:
     measure_patches: true
     val_fraction: 0.02
 trainer:
+  precision: auto  # bf16 or fp16 where the hardware has it
   max_epochs: 8
   benchmark: true
 validate_every: 96

@@ -31,6 +31,7 @@ data:
     eval_batch_size: 128
     seq_len: 512
 trainer:
+  precision: auto  # bf16 or fp16 where the hardware has it
   max_steps: 50000
   gradient_clip_val: 1.0
 validate_every: 2000

@@ -21,5 +21,6 @@ data:
     classes: 10
     batch_size: 8
 trainer:
+  precision: auto  # bf16 where the hardware has it; the figures above are in fp32
   max_epochs: 1
   log_every_n_steps: 5

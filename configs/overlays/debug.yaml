@@ -1,9 +1,9 @@
 # A few small steps on the CPU, to see that a recipe runs from end to end.
 data:
   init_args:
-    batch_size: 2
-    eval_batch_size: 2
-    num_workers: 0
+    batch_size?: 2  # each of these where the data module has it
+    eval_batch_size?: 2
+    num_workers?: 0
 trainer:
   accelerator: cpu
   max_steps: 4

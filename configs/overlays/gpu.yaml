@@ -4,7 +4,7 @@ compile: reduce-overhead  # with CUDA graphs
 matmul_precision: high  # TF32
 data:
   init_args:
-    on_device: true
+    on_device?: true  # where the data module has this argument
 trainer:
   accelerator: cuda
   precision: bf16-mixed

@@ -38,6 +38,9 @@ def old_defaults(settings: Settings, metadata: Stored) -> Settings:
     data = str(settings.get("data")).partition(".")[2]  # without the package's name
     if metadata.get("global_batch_size"):  # it means nothing to the shipped data, for which 7fe8b5b stored false
         old["trainer.use_distributed_sampler"] = True
+    precision = [metadata, *metadata["resumes"]][-1].get("precision")
+    if settings.get("trainer.precision") is None and precision in ("bf16-mixed", "16-mixed"):  # the default on a GPU
+        old["trainer.precision"] = precision
     # A resume under 6061213 noted the keys that were new to the run.
     began_with_7fe8b5b = "data.fold" not in settings or any(
         "data.fold" in one["changes"] for one in metadata["resumes"]

@@ -27,7 +27,7 @@ class LSTM(nn.Module):
         at_least(1, width=width, layers=layers, embedding=embedding)
         self.embedding = nn.Embedding(inputs, embedding)
         self.ngrams = NGrams(ngrams or [], embedding)
-        # One module a layer: cuDNN's own dropout between layers keeps a random state that no seed resets.
+        # One module a layer: cuDNN would rebuild its own dropout between layers for every batch's seed, with a sync.
         self.layers = nn.ModuleList(nn.LSTM(width if i else embedding, width, batch_first=True) for i in range(layers))
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(width, outputs)

@@ -21,7 +21,7 @@ from ..runs.tracking import Tracker, Wandb
 from ..settings.compose import Settings, Source, compose, flatten, merge, under
 from ..settings.config import resolve
 from .checkpoint_io import Checkpoint, fitting_weights
-from .flags import ONE_DEVICE, check_flags, with_launcher
+from .flags import ONE_DEVICE, check_flags, with_launcher, with_usable_precision
 from .internals import Trainer
 from .parts import Experiment, construct_model, make_data, make_model, plain_errors
 from .start import Start
@@ -87,7 +87,8 @@ class Weights:
     def of_run(cls, path: Path, which: str, overrides: Settings, configs: Sequence[Source] = ()) -> "Weights":
         run = runs.RunFolder(path)
         # A figure does not depend on the devices, so one will do, whatever the run trained on.
-        settings = compose(configs, overrides, merge(flatten(run.config), ONE_DEVICE))
+        stored = merge(flatten(run.config), ONE_DEVICE)
+        settings = with_usable_precision(compose(configs, overrides, stored), stored)
         return cls(settings, run.checkpoint(which), run, compose(configs, overrides))
 
     def restore(self, open_data: bool = True, objects: Settings | None = None) -> Experiment:

@@ -16,6 +16,7 @@ from ..settings.compose import Settings
 from ..settings.config import Config
 
 ONE_DEVICE = {"trainer.devices": 1, "trainer.num_nodes": 1, "trainer.strategy": "auto"}
+FP16 = ("16", "16-mixed")
 REFUSED_FLAGS = {
     "barebones": "it turns off the logging and checkpoints that a run folder is made of",
     "model_registry": "checkpoints stay in the run folder; wandb.log_model uploads the best",
@@ -97,8 +98,17 @@ def device_type(accelerator: Any) -> str:
 
 
 def precision_for(accelerator: Any, asked: Any) -> Any:
-    """Mixed precision on a GPU and fp32 on a CPU, unless another is asked for."""
+    """`auto` is the fastest that the device has instructions for. None is Lightning's default, fp32."""
     device = device_type(accelerator)
-    if str(asked) in ("16", "16-mixed") and device == "cpu":
+    if str(asked) in FP16 and device == "cpu":
         raise InputError("trainer.precision 16-mixed would silently become bf16 on a CPU; use bf16-mixed or 32-true")
-    return fastest_precision(device) if asked == "auto" or (asked is None and device != "cpu") else asked
+    return fastest_precision(device) if asked == "auto" else asked
+
+
+def with_usable_precision(settings: Settings, stored: Settings) -> Settings:
+    """A run that a GPU has trained in fp16 is used in fp32 on a CPU."""
+    precision = settings.get("trainer.precision")
+    inherited = precision == stored.get("trainer.precision") and str(precision) in FP16
+    if inherited and device_type(settings.get("trainer.accelerator")) == "cpu":
+        return settings | {"trainer.precision": "32-true"}
+    return settings

@@ -12,6 +12,7 @@ from ..callback import CoreCallback
 from ..errors import blamed_on
 from ..settings.config import Config
 from .callbacks.compilation import Compile
+from .callbacks.devices import DeviceFixes
 from .callbacks.evaluating import Evaluating
 from .callbacks.flops import Flops
 from .callbacks.gradients import GradientNorm
@@ -82,11 +83,12 @@ def make_trainer(
     own_bar = any(isinstance(callback, ProgressBar) for callback in own)
     progress, saves = (flags[name] is not False for name in ("enable_progress_bar", "enable_checkpointing"))
     precision = config["trainer.precision"]
-    if not any(isinstance(plugin, Precision) for plugin in plugins):
-        precision = precision_for(flags["accelerator"], precision)
+    if any(isinstance(plugin, Precision) and plugin.precision == precision for plugin in plugins):
+        precision = None  # Lightning refuses the two together, even where they agree
+    precision = precision_for(flags["accelerator"], precision)
 
     callbacks = [*core_callbacks(config, start, [] if notes is None else notes, progress and not own_bar), *own, *extra]
-    callbacks += [Evaluating()] if progress else []
+    callbacks += [DeviceFixes(), Evaluating()] if progress else [DeviceFixes()]
     callbacks += [Compile(config["compile"])] if config["compile"] else []
     flags |= dict(
         callbacks=callbacks,

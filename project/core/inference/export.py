@@ -26,6 +26,7 @@ from ..protocols import CarriesState, traits
 from ..runs.files import atomic, write_json
 from ..runs.folder import RunFolder
 from ..settings.compose import PACKAGE
+from .devices import follow_the_input
 
 WEIGHTS_ALONE = "--format safetensors writes the weights alone"
 
@@ -93,6 +94,7 @@ def trace(module: LightningModule, example: Example, kind: str) -> Any:
         with redirect_stderr(io.StringIO()):  # on a failure, torch prints the whole graph so far
             program = torch.export.export(module, example.args, example.kwargs, dynamic_shapes=shapes)
         if kind == "pt2":
+            follow_the_input(program)
             return program
         names = ["x"] if len(tensors) == 1 else None  # several keep the names of their arguments
         return torch.onnx.export(program, input_names=names, output_names=["output"], verbose=False)

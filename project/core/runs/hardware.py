@@ -1,6 +1,7 @@
 """What machine this is. A probe that fails is left out; serial numbers and UUIDs are never read."""
 
 import json
+import os
 import platform
 import re
 import subprocess
@@ -60,13 +61,23 @@ def describe() -> dict[str, Any]:
     return found
 
 
+def cuda_has_bf16() -> bool:
+    """Asking starts CUDA, after which `ddp_fork` and `ddp_notebook` cannot fork. So a child process asks."""
+    if torch.cuda.is_initialized() or sys.platform != "linux":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if child := os.fork():
+        return os.waitpid(child, 0)[1] == 0
+    try:
+        os._exit(not torch.cuda.is_bf16_supported(including_emulation=False))
+    finally:
+        os._exit(1)  # the parent meets the same error once it uses the device
+
+
 def fastest_precision(device_type: str) -> str:
-    """The fastest precision that the hardware has instructions for."""
+    """The fastest precision that the hardware has instructions for. On a Mac, bf16 is reported to be the slower."""
     if device_type == "cuda":
-        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    if device_type == "mps":
-        return "bf16-mixed"
-    return "bf16-mixed" if cpu_has_bf16() else "32-true"
+        return "bf16-mixed" if cuda_has_bf16() else "16-mixed"
+    return "bf16-mixed" if device_type == "cpu" and cpu_has_bf16() else "32-true"
 
 
 def synchronize(device: torch.device) -> None:

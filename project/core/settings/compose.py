@@ -130,7 +130,10 @@ def differences(old: Settings, new: Settings) -> Settings:
 
 
 def merge(base: Settings, changes: Mapping[str, Any]) -> Settings:
-    """Later settings win. Another class drops the old one's arguments, a dict replaces a dict, and `key+` appends."""
+    """Later settings win. Another class drops the old one's arguments, a dict replaces a dict, and `key+` appends.
+
+    `key?` stays as it is, until `resolve` knows whether the section's class has such an argument.
+    """
     merged = dict(base)
     for key, value in entries(changes):
         assign(merged, key, value)
@@ -155,7 +158,8 @@ def assign(settings: Settings, key: str, value: Any) -> None:
     if value is None or isinstance(value, Mapping) or key in settings and not same_class(value, settings[key]):
         for name in under(settings, key):
             del settings[f"{key}.{name}"]
-    settings.pop(f"{key}+", None)
+    for earlier in (f"{key}+", key[:-1] if key.endswith("?") else f"{key}?"):
+        settings.pop(earlier, None)
     settings[key] = value
     path = os.path.expanduser(value) if key in PATHS and isinstance(value, str) else ""
     if os.path.exists(path):

@@ -11,7 +11,7 @@ from ..errors import InputError, at_least
 from . import schema
 from .compose import Settings, merge, nest
 from .defaults import without_damaged_defaults
-from .signatures import info_parameter
+from .signatures import info_parameter, parameter
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +60,8 @@ class Config(Mapping[str, Any]):
 
 def resolve(settings: Settings, objects: Settings | None = None) -> Config:
     """Check merged settings against the signatures of their classes."""
+    unknown = {key for key in settings if key.endswith("?") and not parameter(settings, key[:-1])}
+    settings = {key.removesuffix("?"): value for key, value in settings.items() if key not in unknown}
     parsed = schema.parse(settings)
     written = schema.dump(settings, parsed)
     resolved = merge({}, without_damaged_defaults(written))

@@ -46,8 +46,11 @@ def take_stored_shapes(network: nn.Module, weights: dict[str, Any], prefix: str,
 
 def copy_buffers(source: nn.Module, target: nn.Module) -> None:
     """Into a copy of the same network. A buffer that no checkpoint holds is a cache, which each sizes for itself."""
+    layers = [(path, layer) for path, layer in source.named_modules() if layer._buffers]
+    twins = dict(target.named_modules()) if layers else {}
     targets, sources = [], []
-    for layer, twin in zip(source.modules(), target.modules(), strict=True):
+    for path, layer in layers:
+        twin = twins[path]
         for name, buffer in layer._buffers.items():
             own = twin._buffers.get(name)
             if buffer is not None and own is not None and own.shape == buffer.shape:
