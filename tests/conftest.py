@@ -3,6 +3,7 @@ import gc
 import os
 import re
 import shutil
+import socket
 import sys
 from pathlib import Path
 
@@ -38,13 +39,22 @@ def pytest_collection_finish():
     gc.freeze()  # the collector need not walk the libraries' objects in every test
 
 
+@pytest.fixture(scope="session")
+def nowhere():
+    """An address that the tests hold, and at which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
+def isolated(tmp_path, monkeypatch, nowhere):
     """Every test has a working directory of its own, one thread, and no W&B account."""
     before = dict(os.environ)
     monkeypatch.chdir(tmp_path)
     os.environ.update(PROJECT_DATA_DIR=str(tmp_path / "data"), NETRC=str(tmp_path / "netrc"))
-    os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false", WANDB_BASE_URL="http://127.0.0.1:9")
+    os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false")
+    os.environ.update(WANDB_BASE_URL=nowhere, WANDB__STATS_COREWEAVE_METADATA_BASE_URL=nowhere)
     os.environ.update({f"WANDB_{kind}_DIR": str(tmp_path / ".wandb") for kind in ("CONFIG", "CACHE", "DATA")})
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
     torch.set_num_threads(1)

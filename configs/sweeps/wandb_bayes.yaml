@@ -7,4 +7,5 @@ parameters:
   model.optimizer.lr: {distribution: log_uniform_values, min: 0.01, max: 0.3}
   model.optimizer.momentum: {distribution: uniform, min: 0.5, max: 0.95}
   model.network.width: {values: [96, 128, 192]}
-command: ["${env}", "${interpreter}", -m, project.cli, fit, --config, "shakespeare_fast", "${args}"]
+# With --resume, a trial that was preempted and queued again goes on from its checkpoint.
+command: ["${env}", "${interpreter}", -m, project.cli, fit, --resume, --config, "shakespeare_fast", "${args}"]

@@ -204,10 +204,14 @@ class Cycle(Pauses):
     def teardown(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         """After the module's `on_fit_end`, which may still log."""
         if stage == "fit" and not trainer.only_tuning:
+            self.record.write_row(trainer, module, None)
+            if trainer.is_global_zero:
+                with self.printing():
+                    self.display.results(trainer)  # while W&B still records the output
             self.record.finish(trainer, module)
             if trainer.is_global_zero:
                 with self.printing():
-                    self.display.results(trainer, module)
+                    self.display.advice(trainer, module)
 
     def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
         was_open = self.record.lock is not None

@@ -95,7 +95,7 @@ class Display:
             left = f", {tqdm.format_interval((total - step) / speed)} left" if speed and total < math.inf else ""
             print(f"{line}  ({speed:.1f} steps/s{left})", flush=True)
 
-    def results(self, trainer: Trainer, module: LightningModule) -> None:
+    def results(self, trainer: Trainer) -> None:
         self.close_bar()
         results, monitor = self.record.results, self.record.monitor
         if self.record.out_of_patience:
@@ -112,6 +112,8 @@ class Display:
         print()
         print_table(header, [[key, value, results["best"].get(key)][: len(header)] for key, value in metrics.items()])
         print(f"\ntrained in {self.throughput.seconds:.1f} s; the run is in {self.folder}")
+
+    def advice(self, trainer: Trainer, module: LightningModule) -> None:
         self._print_wandb()
         print(f"next   {command(self._next_command(trainer, module), self.folder)}", flush=True)
 

@@ -65,6 +65,8 @@ def resume(
 
 def fit_or_resume(settings: Settings, name: str, callbacks: Sequence[Callback] = (), inexact: bool = False) -> Path:
     """Start the run in `run_dir`, or go on with the one that is there."""
+    if not settings.get("run_dir") and os.environ.get("WANDB_RUN_ID"):  # by which an agent starts a trial again
+        settings = settings | {"run_dir": f"runs/{name}-{os.environ['WANDB_RUN_ID']}"}
     if not settings.get("run_dir"):
         raise InputError("--resume needs --run_dir, the folder in which to start the run or to go on with it")
     path = Path(os.path.expanduser(settings["run_dir"]))

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from ..errors import InputError, at_least
 from ..runs.folder import RunFolder, holds_run
 from ..runs.terminal import notice, progress, show
+from ..runs.tracking import AGENT_VARIABLES
 from ..settings.compose import Settings, flatten, merge
 from . import processes, scheduler
 from .compare import find_runs, short_label
@@ -23,8 +24,11 @@ from .scheduler import Trial
 
 @contextmanager
 def without_launcher() -> Iterator[None]:
-    """Inside a SLURM job, Lightning would take the job's tasks for the ranks of each trial."""
-    names = ("SLURM_NTASKS", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID")
+    """Inside a SLURM job, Lightning would take the job's tasks for the ranks of each trial.
+
+    Under a W&B agent, all trials would share the agent's one run.
+    """
+    names = ("SLURM_NTASKS", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", *AGENT_VARIABLES)
     hidden = {name: os.environ.pop(name) for name in names if name in os.environ}
     try:
         yield

@@ -1,19 +1,26 @@
+import json
+import os
 import shlex
+import signal
 import sys
 from pathlib import Path
 
+import lightning as L
 import pytest
+import torch
 import wandb
 from click.testing import CliRunner
 from wandb.cli.cli import cli as wandb_cli
 
 import project
 from project.core.runs import tracking
+from project.core.runs.git import git
 from project.core.runs.tracking import Tracker, Wandb
-from project.core.settings.compose import PACKAGE
+from project.core.settings.compose import PACKAGE, flatten
 
+from tests import plain
 from tests.core.runs.wandb_server import wandb_service
-from tests.helpers import interrupted_in, rows, run_process, wandb_records
+from tests.helpers import CLI, crashing_in, during_step, flags, interrupted_in, rows, run_process, wandb_records
 
 
 @pytest.mark.slow
@@ -29,8 +36,10 @@ def test_without_credentials_a_resumed_run_is_one_offline_run(cli, monkeypatch):
 
     assert {record["run_id"] for record in of_kind("run")} == {run.metadata["wandb_id"]}
     config = {key: value for record in of_kind("config") for key, value in record["update"].items()}
-    assert {key: config[key] for key in run.config} == run.config and config["seed_everything"] == 7
-    assert config["hardware"]["cpu_cores"] >= 1
+    assert config["model.optimizer.lr"] == flatten(run.config)["model.optimizer.lr"] and config["seed_everything"] == 7
+    assert (config["parameters"], config["trainer.precision"]) == (run.summary["parameters"], "32-true")
+    assert config["hardware.cpu_cores"] >= 1 and "trainer.max_time" not in config
+    assert not [key for key in config if "init_args" in key]
     assert any(metric.get("glob_name") == "*" and metric["step_metric"] == "step" for metric in of_kind("metric"))
     history = [record["item"] for record in of_kind("history")]
     assert [(row["step"], row["train/loss"]) for row in history] == [
@@ -147,3 +156,168 @@ def test_a_users_own_rows_are_harmless_without_wandb():
     tracker = Tracker(Wandb(mode="disabled"), Path("run").absolute(), "id7", {})
     wandb.log({"mine": 1})
     assert tracker.finish() is None and wandb.run is None and not Path("run").exists()
+
+
+EACH_STEP = {"run_dir": "run", "trainer.log_every_n_steps": 1, "checkpoint_every": 2}
+
+
+def steps_in(service):
+    return [row["step"] for row in service.history if "train/loss" in row]
+
+
+def test_the_summary_has_the_best_value_and_its_step(service):
+    run = project.fit("toy.yaml", {"monitor": "val/loss", "monitor_mode": "max", "validate_every": 2})
+    summary = run.summary
+    assert summary["best_step"] < summary["step"] and service.summary["val/loss"] == summary["final"]["val/loss"]
+    assert service.summary["best/step"] == summary["best_step"]
+    assert service.summary["best/val/loss"] == project.compare(run)["best val/loss"][0] == run.metrics["val/loss"].max()
+    assert service.summary["status"] == "finished" and service.endings == [("exitcode", 0)]
+
+
+@pytest.mark.slow
+def test_a_stopped_run_is_preempted_and_goes_on_in_its_own_project(service, monkeypatch):
+    monkeypatch.setenv("WANDB_PROJECT", "first")
+    monkeypatch.setenv("WANDB_ENTITY", "lab")
+    with interrupted_in(4):
+        project.fit("toy.yaml", EACH_STEP)
+    assert service.endings == [("preempting", True), ("exitcode", 130)]
+    for name in ("PROJECT", "ENTITY", "RUN_ID", "SWEEP_ID"):
+        monkeypatch.setenv(f"WANDB_{name}", "other")
+    wandb.teardown()
+    run = project.resume("run")
+    assert [(name, there["entity"], there["project"]) for name, there in service.runs.items()] == [
+        (run.metadata["wandb_id"], "lab", "first")
+    ]
+    assert steps_in(service) == list(range(1, 11)) and service.endings[2:] == [("exitcode", 0)]
+
+
+def test_evaluating_a_stopped_run_does_not_make_it_a_success(service, cli):
+    with interrupted_in(4):
+        project.fit("toy.yaml", EACH_STEP)
+    cli("validate", "run")
+    assert service.endings[2:] == [("exitcode", 1)] and service.summary["status"] == "interrupted"
+
+
+def test_a_token_in_the_address_of_the_git_remote_stays_here(service):
+    git("init", cwd=Path.cwd())
+    git("remote", "add", "origin", "https://hunter2:x-oauth-basic@example.com/lab/code.git", cwd=Path.cwd())
+    part(1)
+    assert b"example.com/lab/code.git" in service.received and b"hunter2" not in service.received
+
+
+def test_a_module_that_finishes_the_wandb_run_itself_loses_no_row(service):
+    with during_step(4, lambda: wandb.finish()):
+        project.fit("toy.yaml", EACH_STEP)
+    assert set(steps_in(service)) == set(range(1, 11)) and service.summary["status"] == "finished"
+
+
+def test_a_run_that_wandb_stops_is_not_queued_again(service):
+    with during_step(4, lambda: wandb.run.settings.stop_fn()), pytest.raises(KeyboardInterrupt):
+        project.fit("toy.yaml")
+    assert service.endings == [("exitcode", 130)]
+
+
+def test_a_crash_is_a_failure_with_its_traceback_in_the_log(service):
+    with crashing_in(3):
+        project.fit("toy.yaml")
+    assert service.endings == [("exitcode", 1)] and "ZeroDivisionError" in service.console[-1]
+
+
+def test_a_run_that_an_agents_function_has_opened_is_used_and_left_open(service, monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", "trial")
+    with wandb.init() as own:
+        project.fit("toy.yaml", EACH_STEP)
+        own.log({"later": 1})
+    assert list(service.runs) == ["trial"] and len(steps_in(service)) == 10 and service.history[-1]["later"] == 1
+
+
+def test_a_tag_that_is_too_long_is_cut(service):
+    part(1, tags=["x" * 65, "short"])
+    assert service.runs["id7"]["tags"] == ["x" * 64, "short"]
+
+
+class Killed(L.Callback):
+    """As by `kill -9` of the whole job, or by the SIGTERM that SLURM sends to each of its processes."""
+
+    def on_train_batch_start(self, trainer, *args):
+        if trainer.global_step == 5 and "SIGNAL" in os.environ:
+            helper = wandb.setup().assert_service()._proc._process
+            helper.send_signal(signum := int(os.environ.pop("SIGNAL")))
+            helper.wait()
+            signal.raise_signal(signum)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "mode, signum",
+    [
+        ("online", signal.SIGKILL),
+        pytest.param("offline", signal.SIGKILL, marks=pytest.mark.exhaustive),
+        pytest.param("online", signal.SIGTERM, marks=pytest.mark.exhaustive),
+        pytest.param("offline", signal.SIGTERM, marks=pytest.mark.exhaustive),
+    ],
+)
+def test_wandb_has_every_row_after_the_whole_job_was_killed(mode, signum, service, cli):
+    settings = EACH_STEP | {"trainer.callbacks": [f"{__name__}.Killed"], "wandb.mode": mode}
+    done = run_process(*CLI, "fit", "--config=toy.yaml", *flags(settings), SIGNAL=str(int(signum)))
+    assert done.returncode in (-signum, 128 + signum) and "Traceback" not in done.stderr, done.stderr
+    if (mode, signum) == ("online", signal.SIGTERM):
+        assert sorted(set(steps_in(service))) == list(range(1, 7))
+        assert service.endings[-2:] == [("preempting", True), ("exitcode", 143)]
+    printed = cli("resume", "run")
+    if mode == "offline":
+        sync(printed.partition("to upload: ")[2].splitlines()[0])
+    there = {(row["step"], row["train/loss"]) for row in service.history if "train/loss" in row}
+    assert there == {(row["step"], row["train/loss"]) for row in rows("run")} and len(there) == 10
+
+
+@pytest.mark.slow
+def test_the_death_of_the_clients_helper_costs_neither_the_run_nor_its_rows(service):
+    class Watched(plain.Model):
+        def on_train_start(self):
+            self.logger.watch(self, log="all", log_freq=1)
+
+        def on_train_epoch_end(self):
+            wandb.log({"mine": 1})
+            self.logger.experiment.alert("title", "text")
+
+    def kill():
+        helper = wandb.setup().assert_service()._proc._process
+        helper.kill()
+        helper.wait()
+
+    with during_step(3, kill):
+        run = project.fit([], EACH_STEP | {"trainer.max_epochs": 2}, model=Watched(), datamodule=plain.Data())
+    assert set(steps_in(service)) == set(run.metrics["step"]) and service.summary["status"] == "finished"
+
+
+class Private(plain.Model):
+    def __init__(self, api_key: str, url: str, token: str, tokenizer: str = "gpt2", max_tokens: int = 5):
+        super().__init__()
+        self.save_hyperparameters(ignore="token")
+        self.token = token
+
+    def on_train_start(self):
+        print("logging in with", self.token[:4], end="")
+        print(self.token[4:], "and", self.hparams)
+
+
+@pytest.mark.slow
+def test_no_secret_reaches_wandb_and_the_run_resumes_with_them(service, monkeypatch):
+    secrets = {"api_key": "KEY-hunter2", "url": "https://me:PASS-hunter2@host/a", "token": "TOKEN-hunter2"}
+    settings = {"model": f"{__name__}.Private", "data": "tests.plain.Data", "trainer.max_epochs": 2, "run_dir": "run"}
+    settings |= {f"model.{name}": value for name, value in secrets.items()} | {"wandb.notes": secrets["token"]}
+    monkeypatch.setattr(sys, "argv", ["cli", *flags(settings), "--model.token", secrets["token"]])
+    with interrupted_in(3):
+        project.fit([], settings)
+    run = project.resume("run", {"wandb.mode": "offline", "wandb.log_model": True})
+    assert run.load().token == secrets["token"] and run.summary["status"] == "finished"
+
+    records = wandb_records(run)
+    (artifact,) = [record["artifact"] for record in records if record["type"] == "artifact"]
+    model = Path(artifact["manifest"]["contents"][0]["local_path"])
+    assert torch.load(model)["hyper_parameters"]["url"] == "https://me:<redacted>@host/a"
+    for sent in (service.received.decode(errors="replace"), json.dumps(records)):
+        assert all(word in sent for word in ("logging in with", "--model.token", "gpt2", "model.max_tokens"))
+        assert "hunter2" not in sent
+    assert b"hunter2" not in model.read_bytes()

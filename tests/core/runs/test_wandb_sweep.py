@@ -1,12 +1,15 @@
+import signal
+from pathlib import Path
 from unittest.mock import Mock
 
+import pytest
 import yaml
 from wandb.wandb_agent import Agent
 
 import project
 from project.core.settings.compose import ROOT, flatten
 
-from tests.helpers import flags, small
+from tests.helpers import during_step, flags, small
 
 
 def test_the_command_line_that_the_agent_builds_trains_with_its_values(files, cli, monkeypatch):
@@ -24,10 +27,19 @@ def test_the_command_line_that_the_agent_builds_trains_with_its_values(files, cl
     command = started["command"]
     assert command[command.index("-m") + 1] == "project.cli"
     monkeypatch.setenv("WANDB_RUN_ID", started["env"]["WANDB_RUN_ID"])
-    settings = {
-        key: value for key, value in small("shakespeare_fast", files, run_dir="run").items() if key not in drawn
-    }
-    cli(*command[command.index("-m") + 2 :], *flags(settings))
-    run = project.Run("run")
+    settings = {key: value for key, value in small("shakespeare_fast", files).items() if key not in drawn}
+    words = [*command[command.index("-m") + 2 :], *flags(settings)]
+    with during_step(2, lambda: signal.raise_signal(signal.SIGTERM)):
+        cli(*words, status=143)
+    assert "from step 2" in cli(*words)  # queued again
+    (run,) = map(project.Run, Path("runs").iterdir())
     assert drawn.items() <= flatten(run.config).items()
     assert run.metadata["wandb_id"] == "trial7" and sweep["metric"]["name"] in run.summary["final"]
+
+
+@pytest.mark.slow
+def test_each_trial_of_a_sweep_has_an_id_of_its_own(monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", "shared")
+    project.sweep("toy.yaml", {"seed_everything": [0, 1]}, "sweep", {"trainer.max_steps": 2})
+    ids = {project.Run(path.parent).metadata["wandb_id"] for path in Path("sweep").glob("*/config.yaml")}
+    assert len(ids - {"shared"}) == 2

@@ -4,6 +4,7 @@ import gzip
 import json
 import sys
 import threading
+from collections import defaultdict
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -14,6 +15,8 @@ class Service(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests, self.runs = 0, {}
         self.lines = {}  # of the history, by their place: a line that is sent to the same place replaces the old one
+        self.summary, self.console, self.endings = {}, [], []
+        self.received = b""  # every body, with the uploaded files
         self.answering = threading.Event()
         self.answering.set()
 
@@ -25,20 +28,31 @@ class Service(ThreadingHTTPServer):
     def history(self):
         return [self.lines[place] for place in sorted(self.lines)]
 
+    def stream(self, sent):
+        files = defaultdict(lambda: {"offset": 0, "content": []}, sent.get("files", {}))
+        history = files["wandb-history.jsonl"]
+        self.lines |= dict(enumerate(map(json.loads, history["content"]), history["offset"]))
+        self.console += files["output.log"]["content"]
+        for summary in files["wandb-summary.json"]["content"]:
+            self.summary = json.loads(summary)
+        self.endings += [(key, sent[key]) for key in ("preempting", "exitcode") if key in sent]
+
     def graphql(self, query, variables):
         if "upsertBucket" in query:
             run = self.runs.setdefault(variables.get("name") or variables["id"], {})
             run |= {key: value for key, value in variables.items() if value}
-            project = {"name": run["project"], "entity": {"name": "team"}}
+            project = {"name": run["project"], "entity": {"name": run.get("entity", "team")}}
             bucket = {"id": run["name"], "name": run["name"], "displayName": run.get("displayName"), "project": project}
             return {"upsertBucket": {"bucket": bucket}}
         if "RunResumeStatus" in query and variables["name"] in self.runs:
             tail = json.dumps([json.dumps(row) for row in self.history[-1:]])
             counts = {"historyLineCount": len(self.lines), "eventsLineCount": 0, "logLineCount": 0}
-            texts = {"summaryMetrics": "{}", "config": "{}", "eventsTail": "[]", "wandbConfig": '{"t": 1}'}
+            texts = {"config": "{}", "eventsTail": "[]", "wandbConfig": '{"t": 1}'}
+            texts["summaryMetrics"] = json.dumps(self.summary)
             return {"model": {"bucket": {"name": variables["name"], "historyTail": tail, **counts, **texts}}}
         if "createRunFiles" in query:
-            return {"createRunFiles": {"runID": variables["run"], "uploadHeaders": [], "files": []}}
+            files = [{"name": name, "uploadUrl": f"{self.url}/files/{name}"} for name in variables["files"]]
+            return {"createRunFiles": {"runID": variables["run"], "uploadHeaders": [], "files": files}}
         return {"viewer": {"entity": "team", "username": "user"}} if "viewer" in query else {}
 
 
@@ -50,16 +64,18 @@ class Handler(BaseHTTPRequestHandler):
         service.answering.wait()
         if self.headers.get("Content-Encoding") == "gzip":
             body = gzip.decompress(body)
+        service.received += body
         answer = {}
         if self.path == "/graphql":
             request = json.loads(body)
             answer = {"data": service.graphql(request["query"], request.get("variables") or {})}
         elif self.path.endswith("/file_stream"):
-            history = json.loads(body).get("files", {}).get("wandb-history.jsonl", {"offset": 0, "content": []})
-            service.lines |= dict(enumerate(map(json.loads, history["content"]), history["offset"]))
+            service.stream(json.loads(body))
         self.send_response(200)
         self.end_headers()
         self.wfile.write(json.dumps(answer).encode())
+
+    do_PUT = do_POST
 
     def log_message(self, *args):
         pass

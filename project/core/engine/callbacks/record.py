@@ -1,7 +1,10 @@
 """Keeps the run folder and its W&B run up to date. Every rank keeps the figures; only the first one writes."""
 
 import math
+import signal
+import threading
 import time
+import traceback
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
@@ -17,7 +20,7 @@ from ...runs import folder as runs
 from ...runs.code import store_code
 from ...runs.files import atomic, write_json
 from ...runs.provenance import provenance
-from ...runs.tracking import Tracker, Wandb
+from ...runs.tracking import Tracker, Wandb, columns
 from ...settings.config import Config
 from ..internals import Trainer
 from ..logger import RunLogger
@@ -68,9 +71,8 @@ class Record(CoreCallback):
             self.began = True
             self.summarise(trainer, module)
             self._describe(trainer, module)
-        logged = self.config | {"hardware": self.metadata["hardware"]}
-        self.logger.tracker = Tracker(Wandb(**self.config["wandb"]), self.path, self.metadata["wandb_id"], logged)
-        self.logger.tracker.step = self.logger.step = lambda: trainer.global_step
+        tracker = self.logger.open(trainer, module, self.config, self.metadata["wandb_id"])
+        tracker.configure(columns({"hardware": self.metadata["hardware"]}))
 
     def _describe(self, trainer: Trainer, module: LightningModule) -> None:
         data = described(trainer.datamodule)
@@ -89,6 +91,9 @@ class Record(CoreCallback):
                 self._describe(trainer, module)
             self.rows = runs.rewind(self.path, trainer.global_step, rows)
             self.summarise(trainer, module)
+        if self.logger.tracker:
+            self.logger.tracker.configure({"parameters": parameters_of(module)})
+            self.logger.tracker.catch_up()
 
     def write_row(self, trainer: Trainer, module: LightningModule, validation: dict[str, float] | None) -> None:
         """`validation` is what a validation has just logged, if there was one."""
@@ -110,7 +115,7 @@ class Record(CoreCallback):
             runs.append_row(self.path, {"step": step} | self.latest)
             self.rows += 1
             runs.write_tables(self.path, tables)
-            tracker.log({"step": step} | self.latest, tables)
+            tracker.log_row({"step": step} | self.logger.epoch | self.latest, tables)
             if time.monotonic() - self._summarised > SUMMARY_SECONDS:
                 self.summarise(trainer, module)
 
@@ -144,19 +149,31 @@ class Record(CoreCallback):
             "higher_is_better": self.monitor.mode == "max",
         }
         write_json(self.path / "summary.json", summary | self.results)
+        if self.logger.tracker:  # W&B's own summary has each metric's last value
+            best = self.results["best"] and self.results["best"] | {"step": self.results["best_step"]}
+            self.logger.tracker.summarise({"status": status} | {f"best/{key}": best[key] for key in best})
 
     def finish(self, trainer: Trainer, module: LightningModule) -> None:
         if self.logger.tracker and self.config["wandb"]["log_model"]:
-            self.logger.tracker.log_model(runs.RunFolder(self.path).checkpoint())
+            best, step = self.results["best"], self.results["best_step"]
+            about = {"step": trainer.global_step if step is None else step, "metrics": best or self.results["final"]}
+            about |= {"monitor": self.monitor.name, "mode": self.monitor.mode, "score": best.get(self.monitor.name)}
+            with suppress(InputError):  # checkpoints may be turned off
+                self.logger.log_checkpoint(runs.RunFolder(self.path).checkpoint(), about)
         self._close(trainer, module, "finished")
 
     def abandon(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
         stopped = isinstance(exception, Interrupted | KeyboardInterrupt)
         at_once = isinstance(exception, Interrupted) and exception.at_once
+        exit_code = 128 + getattr(exception, "signum", signal.SIGINT) if stopped else 1
+        if self.logger.tracker and not stopped:  # Python prints it only after the W&B run has ended
+            self.logger.tracker.print("".join(traceback.format_exception(exception)))
         with suppress(RunError):  # the disk may be what failed; the first error is the one to show
-            self._close(trainer, module, "interrupted" if stopped else "failed", at_once)
+            self._close(trainer, module, "interrupted" if stopped else "failed", exit_code, at_once)
 
-    def _close(self, trainer: Trainer, module: LightningModule, status: str, at_once: bool = False) -> None:
+    def _close(
+        self, trainer: Trainer, module: LightningModule, status: str, exit_code: int = 0, at_once: bool = False
+    ) -> None:
         if not self.lock:
             return
         try:
@@ -170,8 +187,10 @@ class Record(CoreCallback):
         finally:
             self.lock.release()
             tracker, self.lock, self.logger.tracker = self.logger.tracker, None, None
-            if tracker and not at_once:
-                self.wandb = tracker.finish(int(status == "failed"))
+            if tracker and at_once:  # a command exits now, where a notebook lives on
+                threading.Thread(target=tracker.finish, args=(exit_code, True), daemon=True).start()
+            elif tracker:
+                self.wandb = tracker.finish(exit_code, resumable=status == "interrupted")
 
     def state_dict(self) -> dict[str, Any]:
         return self.results | {"waited": self.waited}
