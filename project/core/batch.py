@@ -2,8 +2,8 @@
 
 import random
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -76,12 +76,45 @@ class Batch:
         return replace(self, x=x, y=y)
 
 
+def parts_of(value: Any) -> list[Any]:
+    """What a container or a dataclass holds."""
+    if isinstance(value, list | tuple | Batch):
+        return list(value)
+    if isinstance(value, Mapping):
+        return list(value.values())
+    return [getattr(value, part.name, None) for part in fields(value)] if is_dataclass(value) else []
+
+
 def tensors_in(value: Any) -> list[torch.Tensor]:
     """Those of a batch, or of any nest of containers."""
-    found: list[torch.Tensor] = []
-    parts = list(value) if isinstance(value, Batch) else value
-    apply_to_collection(parts, torch.Tensor, found.append, allow_frozen=True)
-    return found
+    if isinstance(value, torch.Tensor):
+        return [value]
+    return [tensor for part in parts_of(value) for tensor in tensors_in(part)]
+
+
+def is_image(value: Any) -> bool:
+    """Whether a sample begins with one image, channels first."""
+    return any(first.ndim == 3 and len(first) in (1, 3, 4) for first in tensors_in(value)[:1])
+
+
+def samples_in(batch: Any, drawn: int | None = None) -> int:
+    """Of any batch: the rows of its first tensor, or the length of a list of samples that were not stacked.
+
+    Where the loader knows how many it has `drawn`, that tells a list of samples from a list of a batch's parts.
+    """
+    lists, first = [], batch
+    while parts := parts_of(first):
+        lists += [parts] if isinstance(first, list | tuple) else []
+        first = parts[0]
+    rows = [tensor.size(0) for tensor in tensors_in(batch) if tensor.ndim]
+    if drawn and (not rows or drawn in rows or drawn in map(len, lists)):
+        return drawn
+    if not rows:
+        return len(first) if getattr(first, "ndim", 0) else len(lists[-1]) if lists else 1
+    if len(lists) == 1 and len(lists[0]) == len(rows) <= 3:  # as in `x, y = batch`
+        return rows[0]
+    images = [parts for parts in lists if all(map(is_image, parts))]
+    return len(images[-1]) if images else rows[0]
 
 
 def reseed(*key: int | str) -> int:

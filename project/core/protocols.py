@@ -1,6 +1,5 @@
 """All that the core asks of a model or of data, beyond Lightning's interface. None of it is required."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,12 +7,10 @@ from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 from lightning import LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.utilities.data import extract_batch_size
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
-from .batch import Batch, DataInfo
+from .batch import Batch, DataInfo, samples_in
 from .weights import load_matching
 
 Rows = list[list[Any]]  # rows, the first of which is the header
@@ -44,16 +41,9 @@ class Traits:
         """Of the latest evaluation."""
         return {}
 
-    def size(self, batch: Any) -> tuple[int, int | Tensor]:
-        """The samples in a batch, and the targets that its loss is the mean over."""
-        first = batch[0] if isinstance(batch, list | tuple) and batch else batch
-        if isinstance(first, Tensor) and first.ndim:
-            return len(first), len(first)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                samples = extract_batch_size(batch)
-        except MisconfigurationException:
-            samples = len(batch) if isinstance(batch, list) else 1
+    def size(self, batch: Any, drawn: int | None = None) -> tuple[int, int | Tensor]:
+        """The samples in a batch, and the targets that its loss is the mean over. `drawn` is the loader's own count."""
+        samples = samples_in(batch, drawn)
         return samples, samples
 
     def check(self, trainer: Trainer, data: LightningDataModule | None) -> None:

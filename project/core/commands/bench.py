@@ -23,9 +23,9 @@ def measure(settings: Settings, steps: int, repeats: int, trace: Path | None) ->
     return measuring.measure(settings, steps, repeats, trace)
 
 
-def cell(spread: dict[str, float] | None, scale: float = 1) -> str:
+def cell(spread: dict[str, float] | None, scale: float = 1, absent: str = "") -> str:
     if spread is None:
-        return "needs forward(x)"
+        return absent
     return "{} ({} to {})".format(*(show(float(f"{spread[key] * scale:.3g}")) for key in ("median", "min", "max")))
 
 
@@ -61,9 +61,9 @@ def main(words: list[str]) -> None:
     header += ["GFLOP/s", "of matmuls"]
     rows = [
         [*map(str, result["settings"].values()), cell(result["step_seconds"], 1000)]
-        + [cell(result["train_per_second"]), cell(result["inference_per_second"])]
+        + [cell(result["train_per_second"]), cell(result["inference_per_second"], absent="needs forward(x)")]
         + [f"{result['data_share']:.1%}", f"{result['peak_memory_bytes'] / 2**20:,.0f} MiB"]
-        + [f"{result['flops_per_second']['median'] / 1e9:,.1f}", f"{result['matmul_share']:.0%}"]
+        + [cell(result["flops_per_second"], 1e-9), f"{result['matmul_share']:.0%}" if result["matmul_share"] else ""]
         for result in results
     ]
     print(

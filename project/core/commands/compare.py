@@ -3,8 +3,9 @@
 from itertools import groupby
 
 from ..errors import InputError
-from ..runs.files import atomic, csv_rows
+from ..runs.files import csv_rows
 from ..runs.metrics import PROGRESS
+from ..runs.outputs import output
 from ..runs.terminal import print_named_rows
 from ..sweeps.compare import TRAINING_LOSSES, Comparison, Row
 from ..sweeps.grid import REPEATS
@@ -63,5 +64,5 @@ def main(words: list[str]) -> None:
         print_comparison(comparison)
     if args.csv:
         rows = comparison.rows()
-        with atomic(args.csv, InputError) as partial:
+        with output(args.csv) as partial:
             csv_rows(partial, [list(rows[0]), *(list(row.values()) for row in rows)])

@@ -224,6 +224,12 @@ class Trainer(lightning.Trainer):
         fetcher = self.fit_loop._data_fetcher
         return len(fetcher.batches) if isinstance(fetcher, _PrefetchDataFetcher) else 0
 
+    @property
+    def samples_drawn(self) -> int | None:
+        """For the current batch, by the sampler of the first loader, if it has one."""
+        loaders = self.resumable_loaders
+        return loaders[0].drawn if loaders and not self.fetched_ahead else None
+
     def position(self, accumulation: int, epoch_ended: bool) -> Position:
         loop, batches = self.fit_loop, self.fit_loop.epoch_loop.batch_progress
         return Position(
@@ -443,10 +449,6 @@ class EpochLoop(_TrainingEpochLoop):
     @property
     def pauses(self) -> Pauses | None:
         return self.trainer.fit_loop.pauses
-
-    @property
-    def mid_window(self) -> bool:
-        return self._should_accumulate()
 
     @property
     @override

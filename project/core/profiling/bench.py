@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from lightning import Trainer
 
-from ..engine.callbacks.flops import Flops
 from ..engine.fitting import new_training
 from ..engine.parts import Experiment
 from ..engine.throwaway import STEPS_ALONE, throwaway
@@ -114,7 +113,7 @@ def measure(settings: Settings, steps: int, repeats: int, trace: Path | None = N
     except (NotImplementedError, TypeError, RuntimeError, AttributeError):
         speeds = []  # the module has no `forward`, or one that takes something other than a batch's first part
     memory = peak_memory(experiment.trainer.strategy.root_device)  # before the large matmuls
-    flops = (experiment.trainer.find(Flops).per_sample or 0) * samples / seconds
+    flops = [lap.operations / lap.seconds for lap in timing.laps[1:] if lap.operations > 0]  # which NaN is not
     rate = matmul_rate(experiment.trainer)
     return {
         "unit": traits(experiment.model).unit,
@@ -124,9 +123,9 @@ def measure(settings: Settings, steps: int, repeats: int, trace: Path | None = N
         "train_per_second": spread((done / seconds).tolist()),
         "train_per_second_without_data": spread((done / (seconds - waited)).tolist()),
         "inference_per_second": spread(speeds) if speeds else None,
-        "flops_per_second": spread(flops.tolist()),
+        "flops_per_second": spread(flops) if flops else None,
         "matmul_flops_per_second": rate,
-        "matmul_share": statistics.median(flops.tolist()) / rate,
+        "matmul_share": statistics.median(flops) / rate if flops else None,
         "data_share": float(waited.sum() / seconds.sum()),
         "peak_memory_bytes": memory,
         "hardware": hardware.describe(),

@@ -7,6 +7,7 @@ from typing import Any
 from lightning import LightningModule
 
 from ..callback import CoreCallback
+from ..engine.callbacks.flops import Flops
 from ..engine.callbacks.losses import Losses
 from ..engine.callbacks.record import Record
 from ..engine.callbacks.throughput import Throughput
@@ -19,6 +20,7 @@ class Lap:
     data_seconds: float
     samples: float
     targets: float
+    operations: float  # NaN where they cannot be counted
     loss: float | None  # of its last step, if the module returns one
 
 
@@ -28,7 +30,7 @@ class Laps(CoreCallback):
     def __init__(self, steps: int, report: Callable[[Trainer, Lap], None]) -> None:
         self.steps, self.report = steps, report
         self.done = 0  # not `global_step`, which counts each optimizer
-        self.totals: tuple[float, ...] = (0, 0, 0, 0)
+        self.totals: tuple[float, ...] = (0, 0, 0, 0, 0)
         self.first_batch: Any = None
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int) -> None:
@@ -43,6 +45,8 @@ class Laps(CoreCallback):
         if not trainer.find(Record).latest:  # a logged step has waited already
             throughput.wait_for_device()
         losses.read()
-        before, self.totals = self.totals, throughput.totals()
-        seconds, data_seconds, samples, targets = (now - then for now, then in zip(self.totals, before, strict=True))
-        self.report(trainer, Lap(seconds, data_seconds, samples, targets, losses.latest))
+        before, self.totals = self.totals, (*throughput.totals(), trainer.find(Flops).total())
+        seconds, data_seconds, samples, targets, operations = (
+            now - then for now, then in zip(self.totals, before, strict=True)
+        )
+        self.report(trainer, Lap(seconds, data_seconds, samples, targets, operations, losses.latest))

@@ -102,7 +102,7 @@ class RunFolder:
         """The loss and the main metric against steps."""
         from .plots import curves
 
-        return curves({"": read_rows(self.path)}, self.summary["main_metric"])
+        return curves(self.path, self.summary["main_metric"])
 
     def _ipython_display_(self) -> None:
         """As the result of a notebook's cell: the summary, and the curves."""

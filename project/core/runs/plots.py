@@ -2,15 +2,16 @@
 
 import io
 import math
-import textwrap
+from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from .metrics import read_curves
+
 LOSSES = ("train/loss", "train_loss", "val/loss", "val_loss")
 STYLES: tuple[Any, ...] = ("-", "--", ":", "-.")
-COLORS = 10  # in matplotlib's cycle
 MARKS: dict[str, dict[str, Any]] = {
     "best": {"color": "C1", "marker": "*", "markersize": 14, "linestyle": "", "zorder": 3},
     "finished": {"color": "C0", "marker": "o", "linestyle": ""},
@@ -35,34 +36,22 @@ def plain(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def curves(runs: dict[str, list[dict[str, Any]]], main_metric: str | None) -> Figure:
-    """Plot each run's rows, by the run's label: the losses, and beside them the main metric if it is another.
-
-    One run has a colour for each metric. Several have a colour each, and those after the tenth are grey.
-    """
-    logged = {key for rows in runs.values() for row in rows for key in row}
+def curves(run: Path, main_metric: str | None) -> Figure:
+    """A run's losses, and beside them the main metric if it is another."""
     panels = {"loss": list(LOSSES)}
     if main_metric and main_metric not in LOSSES:
         panels[main_metric] = list(dict.fromkeys([main_metric, main_metric.replace("/", "/raw_")]))
+    logged = read_curves(run, [key for keys in panels.values() for key in keys])
     figure = NotebookFigure(figsize=(6 * len(panels), 4))
     figure.subplots_adjust(left=0.12 / len(panels), right=0.98, bottom=0.13, top=0.92)
-    colors = {label: f"C{number}" if number < COLORS else "0.8" for number, label in enumerate(runs)}
     for axes, (title, keys) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
-        legend = {}
-        for kind, key in enumerate(key for key in keys if key in logged):
-            legend[key] = Line2D([], [], color="black" if len(runs) > 1 else f"C{kind}", linestyle=STYLES[kind])
-            for label, rows in reversed(runs.items()):  # the first on top
-                points = [(row["step"], row[key]) for row in rows if key in row]
-                if points:
-                    color = colors[label] if len(runs) > 1 else f"C{kind}"
-                    style = ("." if len(points) < 40 else "") + STYLES[kind]
-                    axes.plot(*zip(*points, strict=True), style, color=color, label=plain(f"{key} {label}"))
-        if len(runs) > 1 and title == list(panels)[-1]:
-            legend |= {label: Line2D([], [], color=colors[label]) for label in list(runs)[:COLORS]}
+        for style, key in zip(STYLES, (key for key in keys if key in logged), strict=False):
+            steps, _, values = logged[key].T
+            axes.plot(steps, values, ("." if len(steps) < 40 else "") + style, label=plain(key))
         axes.set(title=plain(title), xlabel="step")
         axes.grid(alpha=0.3)
-        if legend:
-            axes.legend(legend.values(), [plain(textwrap.fill(name, 70)) for name in legend], fontsize="small")
+        if axes.lines:
+            axes.legend(fontsize="small")
     return figure
 
 

@@ -13,8 +13,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from ..errors import InputError
-from ..runs.files import atomic
 from ..runs.metrics import PROGRESS, read_curves
+from ..runs.outputs import output
 from ..runs.plots import NotebookFigure, plain
 from ..runs.terminal import notice
 from . import stats
@@ -142,5 +142,5 @@ def draw(table: Table, x: str) -> NotebookFigure:
 
 
 def write_figure(table: Table, x: str, path: Path) -> None:
-    with matplotlib.rc_context(PRINT), atomic(path, InputError) as partial:
+    with matplotlib.rc_context(PRINT), output(path) as partial:
         draw(table, x).savefig(partial, format=path.suffix[1:].lower(), dpi=300)

@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Callable
 from pathlib import Path
 
-from ..errors import InputError
-from ..runs.files import atomic, csv_rows
+from ..runs.files import csv_rows
+from ..runs.outputs import output
 from ..runs.terminal import print_named_rows, show
 from .table import Column, Table
 
@@ -103,7 +103,7 @@ def latex(table: Table) -> str:
 
 def write_table(table: Table, path: Path) -> None:
     kind = path.suffix.lower()
-    with atomic(path, InputError) as partial:
+    with output(path) as partial:
         if kind == ".csv":
             rows = table.rows()
             csv_rows(partial, [list(rows[0]), *(list(row.values()) for row in rows)])

@@ -49,7 +49,7 @@ class TaskTraits(Traits):
     def tables(self) -> dict[str, Rows]:
         return self.module.tables
 
-    def size(self, batch: Batch) -> tuple[int, int | Tensor]:
+    def size(self, batch: Batch, drawn: int | None = None) -> tuple[int, int | Tensor]:
         return (len(batch), self.module.count(batch)) if batch.real else (0, 0)
 
     def check(self, trainer: Trainer, data: object) -> None:

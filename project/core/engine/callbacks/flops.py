@@ -1,92 +1,107 @@
-"""The floating-point operations of a run's first optimizer step, by the formulas of torch's FLOP counter."""
+"""The floating-point operations of a run's training. The figure is true, or NaN.
 
-from collections.abc import Sequence
+Counting slows a batch down, so batches of one kind are counted once: those with the same shapes, the same trainable
+parameters and as many optimizer steps. Ever more rarely a batch is counted again. If the two counts differ, the work
+depends on something else, such as the values, and the total is given up.
+"""
+
+import math
 from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-import torch
+import torch.distributed as dist
 from lightning import LightningModule
-from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.flop_counter import flop_registry
 
+from ...batch import tensors_in
 from ...callback import CoreCallback
-from ...protocols import traits
+from ..internals import Trainer
+from ..operations import Counter
 
-aten = torch.ops.aten
-
-
-def recurrent(x: Tensor, weights: Sequence[Tensor]) -> int:
-    """Each position is multiplied by each weight matrix."""
-    return 2 * x.shape[:-1].numel() * sum(weight.numel() for weight in weights if weight.ndim == 2)
+MOST_COUNTED = 500  # batches; data with more shapes than this is not worth the slower run
+COUNTED_AGAIN = {0, *(7**power for power in range(12))}  # the numbers of those batches
+TOLERANCE = 0.005
 
 
-# torch has no formula for attention on a CPU, nor for recurrent layers.
-FORMULAS: dict[Any, Any] = {
-    aten._scaled_dot_product_flash_attention_for_cpu: flop_registry[aten._scaled_dot_product_flash_attention],
-    aten._scaled_dot_product_flash_attention_for_cpu_backward: flop_registry[
-        aten._scaled_dot_product_flash_attention_backward
-    ],
-    aten.mkldnn_rnn_layer: lambda x, *rest, **_: recurrent(x, rest[:2]),
-    aten.mkldnn_rnn_layer_backward: lambda x, *rest, **_: 2 * recurrent(x, rest[:2]),
-    aten._cudnn_rnn: lambda x, weights, *rest, **_: recurrent(x, weights),
-    aten._cudnn_rnn_backward: lambda x, weights, *rest, **_: 2 * recurrent(x, weights),
-}
+@dataclass
+class Tally:
+    """One rank's."""
 
+    total: float = 0.0
+    batches: int = 0
+    counted: int = 0  # of those
+    costs: dict[int, dict[int, float]] = field(default_factory=dict)  # of a batch, by kind and by optimizer steps
+    owed: list[tuple[int, int]] = field(default_factory=list)  # batches that only turned out to be new as they ran
 
-class Counter(TorchDispatchMode):
-    """Only looks on. `FlopCounterMode` takes operations apart and turns compilation off, which changes results."""
+    def wants_count(self, kind: int) -> bool:
+        due = kind not in self.costs or bool(self.owed) or self.batches in COUNTED_AGAIN
+        return due and not math.isnan(self.total)
 
-    supports_higher_order_operators = True
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.total = 0
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        operation = getattr(func, "overloadpacket", func)
-        formula = flop_registry.get(operation) or FORMULAS.get(operation)
-        # The formulas take a tensor's shape for its work, which is true of dense ones only.
-        if formula and all(arg.layout == torch.strided and not arg.is_nested for arg in args if torch.is_tensor(arg)):
-            self.total += formula(*args, **(kwargs or {}), out_val=result)
-        return result
+    def add(self, kind: int, steps: int, count: float | None) -> None:
+        self.batches += 1
+        if math.isnan(self.total):
+            return
+        self.owed.append((kind, steps))
+        if count is not None:
+            self.counted += 1
+            cost = self.costs.setdefault(kind, {}).setdefault(steps, count)
+            if self.counted > MOST_COUNTED or not math.isclose(cost, count, rel_tol=TOLERANCE):
+                self.total = math.nan
+        if steps in self.costs.get(kind, {}):
+            self.total += self.costs[kind][steps] * self.owed.count((kind, steps))
+            self.owed = [other for other in self.owed if other != (kind, steps)]
 
 
 class Flops(CoreCallback):
-    """Checkpoints keep the count, so a resumed run never watches a step that an unbroken one would not."""
+    """Checkpoints keep the tallies, so a resumed run counts the very batches that an unbroken one would."""
 
     def __init__(self) -> None:
-        self.per_sample: float | None = None
-        self.watching = ExitStack()
+        self.tally = Tally()
+        self.restored: list[Tally] = []
+        self.ranks = 1
+        self.counter: Counter | None = None  # while a batch is counted
+        self.counting = ExitStack()
 
-    def on_train_start(self, trainer: Any, module: LightningModule) -> None:
-        if self.per_sample is None:
-            self.counter, self.samples = Counter(), 0
-            self.on_train_batch_start, self.on_train_batch_end = self._begin, self._end
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.ranks, self.parameters = trainer.world_size, list(module.parameters())
+        if self.restored:
+            taken_over = self.restored[trainer.global_rank :: self.ranks] or [Tally()]  # there may be other ranks now
+            self.tally = replace(taken_over[0], total=sum(tally.total for tally in taken_over))
+        elif trainer.global_step and not self.tally.batches:  # from a checkpoint without a count
+            self.tally.total = math.nan
+        self.restored = []
 
-    def _begin(self, trainer: Any, module: LightningModule, batch: Any, batch_idx: int) -> None:
-        self.samples += traits(module).size(batch)[0]
-        self.watching.enter_context(self.counter)
+    def _kind(self) -> int:
+        return hash((self.shapes, *[parameter.requires_grad for parameter in self.parameters]))
 
-    def _end(self, trainer: Any, *_: Any) -> None:
-        self.watching.close()
-        if self.samples and not trainer.fit_loop.epoch_loop.mid_window:
-            self.per_sample = self.counter.total / self.samples
-            self.on_train_batch_start = self.on_train_batch_end = None
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int) -> None:
+        shapes = [tensor.numel() if tensor.is_nested else tensor.shape for tensor in tensors_in(batch)]
+        self.shapes, self.step = (*shapes, trainer.mid_window), trainer.global_step
+        self.counter = self.counting.enter_context(Counter()) if self.tally.wants_count(self._kind()) else None
 
-    def on_exception(self, *args: Any, **kwargs: Any) -> None:
-        self.watching.close()
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        self.counting.close()
+        count, self.counter = self.counter.total if self.counter else None, None
+        self.tally.add(self._kind(), trainer.global_step - self.step, count)  # the module may have unfrozen since
 
-    # A module that ends an epoch from `on_train_batch_start` skips the batch's end.
-    on_train_epoch_end: Any = on_exception
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.counting.close()  # a module that ends an epoch from `on_train_batch_start` skips the batch's end
+
+    def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
+        self.counting.close()
+
+    def _of_each_rank(self, value: Any) -> list[Any]:
+        values = [value] * self.ranks
+        if self.ranks > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def total(self) -> float:
+        """Of all ranks, each of which must call this."""
+        return sum(self._of_each_rank(math.nan if self.tally.owed else self.tally.total))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"per_sample": self.per_sample}
+        return {"tallies": [asdict(tally) for tally in self.restored or self._of_each_rank(self.tally)]}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.per_sample = state_dict["per_sample"]
+        self.restored = [Tally(**tally) for tally in state_dict.get("tallies", [])]

@@ -5,13 +5,14 @@ import statistics
 from typing import Any
 
 import torch
-from lightning import LightningModule, Trainer
+from lightning import LightningModule
 from torch import Tensor
 from torch.optim import Optimizer
 
 from ...callback import CoreCallback
 from ...errors import NotFinite
 from ...protocols import traits
+from ..internals import Trainer
 from .steps import Steps
 
 RECENT = 100  # steps that a median is over
@@ -42,7 +43,7 @@ class Losses(CoreCallback):
         self.rates[id(optimizer)] = optimizer.param_groups[0].get("lr")  # the scheduler moves on before the batch ends
 
     def add(self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any) -> None:
-        samples, targets = self.size(batch)
+        samples, targets = self.size(batch, trainer.samples_drawn)
         propagated, self.propagated = self.propagated, []
         loss = outputs.get("loss") if outputs else None
         if loss is None:

@@ -26,7 +26,7 @@ from ..internals import Trainer
 from ..logger import RunLogger
 from ..monitor import USUAL, Monitor
 from ..start import Start
-from .throughput import Throughput
+from .throughput import OPERATIONS, Throughput
 
 SUMMARY_SECONDS = 10  # between two updates of summary.json, unless a checkpoint brings one sooner
 
@@ -106,6 +106,10 @@ class Record(CoreCallback):
             loss = row.get(name, 0)
             if not math.isfinite(loss):
                 raise RunError(f"the validation loss at step {step} is not finite ({loss}); lower the learning rate")
+        if math.isnan(self.throughput.operations):  # an earlier row's count is not the run's
+            self.results["metrics"] = {
+                key: value for key, value in self.results["metrics"].items() if key not in OPERATIONS
+            }
         self.results["metrics"] |= self.latest
         if validation is not None:
             self.results["final"] = {key: self.latest[key] for key in validation if key in self.latest}

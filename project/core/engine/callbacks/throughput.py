@@ -1,5 +1,6 @@
 """Speed, with and without the wait for data. Validation and checkpoints are left out of both."""
 
+import math
 import statistics
 from collections import deque
 from time import perf_counter
@@ -13,6 +14,8 @@ from ...runs.hardware import synchronize
 from .flops import Flops
 from .losses import RECENT, Losses
 
+OPERATIONS = ("speed/flops_per_second", "speed/total_flops")
+
 
 class Throughput(CoreCallback):
     """A stopwatch, which runs from `go` to each `count`."""
@@ -21,10 +24,12 @@ class Throughput(CoreCallback):
         self.losses, self.flops = losses, flops
         self.seconds = 0.0  # of training and its data loading, over the whole run
         self.data_seconds = 0.0  # the data loading alone, in this process
+        self.operations = math.nan  # over the whole run, as of the latest logged step
         self.recent: deque[float] = deque(maxlen=RECENT)
 
     def start(self, module: LightningModule) -> None:
         self.device, self.unit = module.device, traits(module).unit
+        self.operations = self.flops.total()
         self._row = self.totals()
         self._step_began = self.seconds
         self._durations: list[float] = []
@@ -63,10 +68,11 @@ class Throughput(CoreCallback):
             f"speed/{self.unit}_per_second": done / seconds,
             f"speed/{self.unit}_per_second_without_data": done / (seconds - waited),
             "speed/median_step_seconds": statistics.median(self.recent),
+            "speed/total_seconds": self.seconds,
         }
-        if self.flops.per_sample:
-            figures["speed/flops_per_second"] = self.flops.per_sample * samples / seconds
-        return figures
+        before, self.operations = self.operations, self.flops.total()
+        counted = zip(OPERATIONS, [(self.operations - before) / seconds, self.operations], strict=True)
+        return figures | {name: value for name, value in counted if value > 0}  # which NaN is not
 
     def state_dict(self) -> dict[str, Any]:
         return {"seconds": self.seconds}

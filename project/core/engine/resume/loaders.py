@@ -7,8 +7,9 @@ loader then skips indices without loading them. A stream is set by its `state_di
 import copy
 import itertools
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -46,6 +47,7 @@ class Skipping:
     workers: bool
     key: Key = ()
     skip: int = 0
+    sizes: deque[int | None] = field(default_factory=deque)  # the samples of each batch that is being loaded
 
     def __len__(self) -> int:
         return len(self.sampler)
@@ -60,6 +62,7 @@ class Skipping:
             except StopIteration:
                 return
             if number >= self.skip:
+                self.sizes.append(len(drawn) if isinstance(drawn, list) else None)
                 yield (ForWorker if self.workers else seeded)(("batch", *self.key, number), drawn)
 
 
@@ -97,6 +100,7 @@ class ResumableLoader:
         self.loader, self.key = loader, key
         self.epoch: int | None = None
         self.passes = self.done = 0  # finished in this epoch, and batches of the current one
+        self.drawn: int | None = None  # the samples of the latest batch, where a sampler chose them
         self.restored: dict[str, Any] | None = None
         self.reader, self.skipping = loader, None
         self.stop_workers: Callable[[], Any] = lambda: None
@@ -141,7 +145,7 @@ class ResumableLoader:
 
     def _batches(self, key: Key, placed: bool) -> Iterator[Any]:
         if self.skipping:
-            self.skipping.key, self.skipping.skip = key, self.done
+            self.skipping.key, self.skipping.skip, self.skipping.sizes = key, self.done, deque()
         first = self.done if self.skipping or placed else 0
         self.before_latest = self.state()
         batches = self._open(key)
@@ -158,6 +162,7 @@ class ResumableLoader:
                 return
             if number >= self.done:
                 self.done = number + 1
+                self.drawn = self.skipping.sizes.popleft() if self.skipping and self.skipping.sizes else None
                 yield batch
 
     def _open(self, key: Key) -> Iterator[Any]:
