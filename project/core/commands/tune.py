@@ -30,6 +30,9 @@ def choose_split(settings: Settings, limit: float) -> Settings:
         result = split.fault or f"{1000 * split.seconds:,.1f} ms a step"
         print(f"batch  {split.accumulation} x {split.batch_size}: {result}{memory}", flush=True)
     best = tune.fastest(tried)
+    if best.batch_norm:
+        choice = "stays as it is" if best is tried[0] else "is split no further than it must be to fit"
+        notice(f"the batch {choice}, as batch norm gives other results on other micro-batches")
     return {str(tune.batch_key(settings)): best.batch_size, tune.ACCUMULATION: best.accumulation}
 
 

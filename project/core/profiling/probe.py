@@ -2,13 +2,14 @@
 
 from collections.abc import Generator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import psutil
 import torch
 from lightning import LightningModule
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.optim import Optimizer
 
 from ..callback import CoreCallback
@@ -31,6 +32,7 @@ class Step:
     seconds: float
     loss: float | None  # before the update, if the module returns one
     memory: int  # the peak so far, in bytes: the GPU's, or else the process's
+    batch_norm: bool = False  # whether the model has any, and so trains differently on other micro-batches
 
 
 class RisingRate(CoreCallback):
@@ -52,7 +54,9 @@ class RisingRate(CoreCallback):
 def fit(settings: Settings, line: Connection, factors: list[float]) -> None:
     def send(trainer: Trainer, lap: Lap) -> None:
         device = trainer.strategy.root_device
-        line.send(Step(lap.seconds, lap.loss, torch.cuda.max_memory_reserved(device) if device.type == "cuda" else 0))
+        memory = torch.cuda.max_memory_reserved(device) if device.type == "cuda" else 0
+        batch_norm = any(isinstance(layer, _BatchNorm) for layer in trainer.lightning_module.modules())
+        line.send(Step(lap.seconds, lap.loss, memory, batch_norm))
 
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # Linux ends this process before any other
@@ -76,7 +80,7 @@ def steps(settings: Settings, factors: list[float] | None = None) -> Generator[S
                     raise RunError("out of memory")
                 if line.poll(0.01):
                     step = line.recv()
-                    yield Step(step.seconds, step.loss, step.memory or peak)
+                    yield replace(step, memory=step.memory or peak)
             if child.process.exitcode < 0:
                 raise RunError("it was killed, as happens when the machine is out of memory")
             said = last_lines(folder, 6)

@@ -28,6 +28,7 @@ class Split:
     seconds: float = math.inf  # a step
     memory: int | None = None
     fault: str | None = None  # why it cannot be used
+    batch_norm: bool = False
 
 
 def batch_key(settings: Settings) -> str | None:
@@ -50,7 +51,7 @@ def timed(settings: Settings, split: Split, limit: float) -> Split:
     try:
         with closing(probe.steps(settings | changes)) as steps:
             for number, step in enumerate(steps):
-                split.memory = step.memory
+                split.memory, split.batch_norm = step.memory, step.batch_norm
                 if step.memory > limit:
                     raise RunError("more than --memory")
                 if number >= WARM_UP:
@@ -64,12 +65,17 @@ def timed(settings: Settings, split: Split, limit: float) -> Split:
 
 
 def splits(settings: Settings, limit: float) -> Iterator[Split]:
-    """The config's own split; then larger micro-batches until one fails; then smaller ones until one is slower."""
+    """The config's own split; then larger micro-batches until one fails; then smaller ones until one is slower.
+
+    With batch norm, another split trains another model, so the first that fits is the last to be tried.
+    """
     size = settings[str(batch_key(settings))]
     rows = size * settings[ACCUMULATION]
     sizes = [other for other in range(1, rows + 1) if rows % other == 0]
     own = timed(settings, Split(size, rows // size), limit)
     yield own
+    if own.batch_norm and not own.fault:
+        return
     best = own.seconds
     for larger in [] if own.fault else [other for other in sizes if other > size]:
         split = timed(settings, Split(larger, rows // larger), limit)
@@ -80,7 +86,7 @@ def splits(settings: Settings, limit: float) -> Iterator[Split]:
     for smaller in reversed([other for other in sizes if other < size]):
         split = timed(settings, Split(smaller, rows // smaller), limit)
         yield split
-        if split.seconds > best:
+        if split.seconds > best or (split.batch_norm and not split.fault):
             break
         best = split.seconds
 

@@ -44,6 +44,17 @@ def test_the_fastest_split_that_fits_is_chosen(monkeypatch, own, fits, tried, ch
         tune.fastest(list(tune.splits(settings, 0)))
 
 
+@pytest.mark.parametrize("own, fits, tried", [(4, 99, [4]), (16, 4, [16, 8, 4])])
+def test_with_batch_norm_the_split_changes_only_as_far_as_memory_demands(monkeypatch, own, fits, tried):
+    def steps(settings):
+        while True:
+            yield tune.probe.Step(settings["data.batch_size"], 1.0, settings["data.batch_size"], batch_norm=True)
+
+    monkeypatch.setattr(tune.probe, "steps", steps)
+    splits = list(tune.splits({"data.batch_size": own, tune.ACCUMULATION: 16 // own}, fits))
+    assert [split.batch_size for split in splits] == tried and tune.fastest(splits) is splits[-1]
+
+
 def test_the_rate_is_a_tenth_of_the_best_and_noise_gives_none():
     rates = np.geomspace(1e-6, 10, 71).tolist()
     assert tune.RangeTest(rates, [abs(math.log10(rate) + 1) - 9 for rate in rates]).choice() == 0.01
