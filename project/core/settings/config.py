@@ -12,6 +12,7 @@ from . import schema
 from .compose import Settings, merge, nest
 from .defaults import without_damaged_defaults
 from .signatures import info_parameter, parameter
+from .wandb_logger import as_wandb_section
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +67,8 @@ def resolve(settings: Settings, objects: Settings | None = None) -> Config:
     written = schema.dump(settings, parsed)
     resolved = merge({}, without_damaged_defaults(written))
     del resolved["weights_only"], resolved["verbose"]
+    if without_logger := as_wandb_section(resolved):
+        return resolve(without_logger, objects)
     if resolved["seed_everything"] is False:
         logging.getLogger(__name__).warning("seed_everything is false, but an exact resume needs a seed; using 0")
     if isinstance(resolved["seed_everything"], bool):

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import project
+from project.core.engine.callbacks.record import Record
 
 from tests.helpers import interrupted_in, rows, wandb_records
 from tests.plain import Data, Model
@@ -184,3 +185,15 @@ def test_calls_from_before_the_fit_take_effect_once_it_starts():
     trainer.fit(task, data)
     found = stored("run")
     assert found["config"]["early"] == 1 and "gradients/" in found["text"]
+
+
+@pytest.mark.parametrize("others", [[], [{"class_path": "CSVLogger", "init_args": {"save_dir": "csv"}}]])
+def test_a_wandb_logger_in_the_config_becomes_the_runs_own(others, caplog):
+    arguments = {"project": "cats", "name": "theirs", "offline": True, "log_model": "all", "tags": ["a"], "prefix": "p"}
+    stock = {"class_path": "WandbLogger", "init_args": arguments}
+    overrides = {"trainer.logger": [stock, *others] if others else stock, "wandb.name": "mine"}
+    trainer, _, _ = project.build("toy.yaml", overrides)
+    assert [type(logger).__name__ for logger in trainer.loggers] == ["CSVLogger"] * len(others) + ["RunLogger"]
+    expected = {"project": "cats", "name": "mine", "mode": "offline", "log_model": True, "tags": ["a"]}
+    assert expected.items() <= trainer.find(Record).config["wandb"].items()
+    assert "without its prefix, log_model: all" in caplog.text
