@@ -47,7 +47,10 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--print_config", action="store_true", help="print the whole config, and stop")
 
     def add_grid(self, required: bool) -> None:
-        self.add_argument("--grid", action="append", type=as_pair, default=[], required=required, metavar="KEY=A,B")
+        text = "the values of a setting; config=A,B are named variants, each a recipe or an overlay"
+        self.add_argument(
+            "--grid", action="append", type=as_pair, default=[], required=required, metavar="KEY=A,B", help=text
+        )
 
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         """Options that the command does not have itself become `overrides`."""
@@ -72,7 +75,8 @@ class Parser(argparse.ArgumentParser):
                 self.exit()
         args = self.parse_args(own)
         args.overrides = gather(options)
-        if self.needs_model and not args.config and not any(key.startswith("model") for key, _ in options):
+        configs = self.needs_model and (args.config or "config" in dict(getattr(args, "grid", [])))
+        if self.needs_model and not configs and not any(key.startswith("model") for key, _ in options):
             self.error("give a recipe with --config, or a LightningModule with --model")
         return args
 

@@ -11,8 +11,9 @@ from ..runs.files import write_json
 from ..runs.folder import new_path
 from ..runs.terminal import print_table, show
 from ..runs.tracking import Tracker, Wandb
-from ..settings.compose import Settings, compose, flatten, merge, name_of, nest
+from ..settings.compose import Settings, compose, flatten, name_of, nest
 from ..sweeps import sweep as sweeps
+from ..sweeps.variants import with_variants
 from .arguments import Parser, as_path, import_lightning
 
 
@@ -43,11 +44,12 @@ def main(words: list[str]) -> None:
     )
     args = parser.parse(words)
     at_least(1, repeats=args.repeats, steps=args.steps)
-    base, variants = compose(args.config, args.overrides), sweeps.trials(dict(args.grid))
+    base, grid = with_variants(compose(args.config), args.overrides, dict(args.grid))
+    variants = sweeps.trials(grid)
     import_lightning()
     from ..settings.config import resolve
 
-    configs = [resolve(merge(base, variant)).settings for variant in variants]
+    configs = [resolve(base.of(variant)).settings for variant in variants]
     output = (args.output or new_path(f"{name_of(args.config)}-bench") / "bench.json").absolute()
     traces = [output.parent / f"{output.stem}.trace{row}.json" if args.trace else None for row in range(len(configs))]
     results: list[dict[str, Any]] = []

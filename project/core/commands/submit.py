@@ -4,6 +4,7 @@ import shlex
 
 from ..runs.terminal import command
 from ..settings.compose import compose
+from ..sweeps.variants import CONFIG
 from . import sweep
 from .arguments import Parser, as_path, import_lightning
 
@@ -34,7 +35,7 @@ def main(words: list[str]) -> None:
 
     job: str | None
     if planned:
-        own = [f"--grid={key}={values}" for key, values in args.grid]
+        own = [f"--grid={key}={values}" for key, values in args.grid if key != CONFIG]
         own += [f"--{name}={getattr(args, name)}" for name in SWEEP_COUNTS if getattr(args, name) is not None]
         job = submit_sweep(planned, own, options)
     else:

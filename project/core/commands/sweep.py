@@ -27,8 +27,8 @@ def sweep_from(args: Namespace) -> Sweep:
     grid = dict(args.grid)
     if len(grid) < len(args.grid):
         raise InputError("a key is in --grid twice; give all its values at once, as KEY=A,B")
-    settings = compose(args.config, args.overrides)
-    return Sweep(settings, grid, args.run_dir, args.draws, args.seed, args.parallel, args.search, args.folds)
+    counts = args.draws, args.seed, args.parallel, args.search, args.folds
+    return Sweep(compose(args.config), grid, args.run_dir, *counts, overrides=args.overrides)
 
 
 def print_best(sweep: Sweep, comparison: Comparison) -> None:

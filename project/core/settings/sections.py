@@ -24,6 +24,7 @@ class TopLevel:
 
     seed_everything: bool | int = 0
     run_dir: str | None = None
+    variant: str | None = None  # names the run's row in a table, and its curve
     init_from: str | None = None
     ckpt_path: str | None = None
     weights_only: Literal[True] | None = None  # LightningCLI prints this and `verbose`; neither has an effect

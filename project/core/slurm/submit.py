@@ -1,6 +1,7 @@
 """Queues a run, or a sweep, on SLURM: check it, store it with its code and its job script, and call sbatch."""
 
 import itertools
+import json
 import math
 import os
 import shlex
@@ -51,7 +52,7 @@ def submit_run(settings: Settings, run_dir: Path, options: dict[str, str]) -> st
         if plan.done:
             return None
     words = ["fit", "--config", run_dir / CONFIG, "--run_dir", run_dir, "--resume"]
-    return queue(words, settings, run_dir, layout(config.settings, with_variables(options)))
+    return queue(words, {CONFIG: settings}, run_dir, layout(config.settings, with_variables(options)))
 
 
 def submit_sweep(sweep: Sweep, sweep_words: Sequence[str], options: dict[str, str]) -> str:
@@ -60,13 +61,17 @@ def submit_sweep(sweep: Sweep, sweep_words: Sequence[str], options: dict[str, st
         raise InputError("each job of a sweep is one task on one node; for more of them, give --slurm array=0-15")
     for changes in checking(sweep.listed):
         try:
-            check(merge(sweep.base, changes))
+            check(sweep.base.of(changes))
         except InputError as error:
             raise InputError(f"trial {label(changes)}: {error}") from error
     jobs = min(WORKERS, math.ceil(sweep.size / sweep.parallel))
-    words = ["sweep", "--config", sweep.run_dir / CONFIG, "--run_dir", sweep.run_dir, *sweep_words]
+    # Variants are stored whole, so that the job does not depend on what becomes of their files.
+    variants = {f"{JOB_CODE}/variant-{number}.yaml": each for number, each in enumerate(sweep.base.variants.values())}
+    listed = ",".join(json.dumps([str(sweep.run_dir / name)], ensure_ascii=False) for name in variants)
+    source = [f"--grid=config={listed}"] if variants else ["--config", str(sweep.run_dir / CONFIG)]
+    words = ["sweep", *source, "--run_dir", sweep.run_dir, *sweep_words]
     array = {"array": f"0-{jobs - 1}", "nodes": "1", "ntasks": "1"}
-    return queue(words, sweep.base, sweep.run_dir, array | with_variables(options))
+    return queue(words, variants or {CONFIG: sweep.base.common}, sweep.run_dir, array | with_variables(options))
 
 
 def refuse_if_queued(run_dir: Path) -> None:
@@ -100,8 +105,8 @@ def store(files: dict[str, str], run_dir: Path) -> None:
                 (new / name).touch(0o600)
                 (new / name).write_text(text, encoding="utf-8", errors="surrogateescape")
             set_aside(run_dir)
-            for name in (JOB_CODE, *files):
-                (new / name).rename(run_dir / name)
+            for entry in list(new.iterdir()):
+                entry.rename(run_dir / entry.name)
 
 
 def sbatch(script: Path, options: dict[str, str]) -> str:
@@ -124,9 +129,10 @@ def sbatch(script: Path, options: dict[str, str]) -> str:
     return done.stdout.strip().rpartition("\n")[2].partition(";")[0]
 
 
-def queue(words: Sequence[object], settings: Settings, run_dir: Path, options: dict[str, str]) -> str:
+def queue(words: Sequence[object], configs: dict[str, Settings], run_dir: Path, options: dict[str, str]) -> str:
     options = with_defaults(options, run_dir)
-    files = {SCRIPT: job_script(words, run_dir, options), CONFIG: to_yaml(nest(settings))}
+    files = {name: to_yaml(nest(settings)) for name, settings in configs.items()}
+    files[SCRIPT] = job_script(words, run_dir, options)
     refuse_if_queued(run_dir)
     store(files, run_dir)
     job = sbatch(run_dir / SCRIPT, options)

@@ -1,9 +1,11 @@
 """Runs side by side. Imports no torch."""
 
+import json
 import math
 import os
 import statistics
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from ..errors import InputError
 from ..runs.folder import JOB_CODE, RunFolder, holds_run
 from ..runs.terminal import notice, show
 from ..settings.compose import Settings, Source, flatten, under
-from .grid import FOLD, REPEATS, SEED, VARIANT
+from .grid import FOLD, PLANNED, REPEATS, SEED, VARIANT
 from .stats import Repeat
 
 Row = dict[str, Any]
@@ -30,6 +32,17 @@ def find_runs(path: Path) -> Iterator[Path]:
                 yield from find_runs(child)
     except OSError as error:
         notice(f"left out: cannot read {path}: {error.strerror}")
+
+
+def planned_trials(sweeps: Iterable[Path]) -> dict[Path, str]:
+    """The name of each trial's setting, for those folders that a sweep has made."""
+    planned = {}
+    for sweep in sweeps:
+        with suppress(OSError, ValueError, TypeError):
+            planned |= {
+                sweep / folder: name for folder, name in dict(json.loads((sweep / PLANNED).read_bytes())).items()
+            }
+    return planned
 
 
 def score(summary: Row) -> tuple[str | None, float | None]:
@@ -106,6 +119,9 @@ class Comparison:
                 notice(f"left out: {error}")
         if not self.runs:
             raise InputError(f"no runs in {', '.join(map(str, roots))}; `fit` and `sweep` make them")
+        self.planned = planned_trials(
+            dict.fromkeys([*roots, *(path.parent for path in self.runs if path not in roots)])
+        )
         self.base = os.path.commonpath([path.parent for path in self.runs])
         configs = [config for config, _ in self.runs.values()]
         keys = dict.fromkeys(key for config in configs for key in config if not key.startswith("wandb."))
@@ -174,7 +190,17 @@ class Comparison:
                 variant.finished.setdefault((config.get(SEED), config.get(FOLD)), []).append(path)
             else:
                 variant.missing[path] = summary["status"]
-        return list(variants.values())
+        return self._with_unstarted(list(variants.values()))
+
+    def _with_unstarted(self, variants: list[Variant]) -> list[Variant]:
+        known = {path: variant for variant in variants for path in [*variant.paths, *variant.missing]}
+        by_setting = {(path.parent, name): known[path] for path, name in self.planned.items() if path in known}
+        for path, name in self.planned.items():
+            if path not in known:
+                if (path.parent, name) not in by_setting:
+                    variants.append(by_setting.setdefault((path.parent, name), Variant(name or "others", {})))
+                by_setting[path.parent, name].missing[path] = "unreadable" if path in self.unreadable else "not started"
+        return variants
 
     def groups(self) -> list[tuple[Row, list[Path]]]:
         """For each variant, best first: the mean and deviation of its score over seeds and folds, and its runs.

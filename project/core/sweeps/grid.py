@@ -19,6 +19,7 @@ REPEATS = (SEED, FOLD)  # trials that differ only in these are samples of one se
 VARIANT = "variant"  # the setting that names a run's row in a table
 MAX_TRIALS = 10_000
 PICTURE, OUT_OF_FOLD = "search.png", "out_of_fold.csv"  # in the sweep's folder
+PLANNED = "trials.json"  # there too: the setting of each trial by its folder, so that one which never began is missed
 
 
 @dataclass
@@ -146,5 +147,6 @@ def label(trial: Settings) -> str:
 def folder_name(trial: Settings) -> str:
     """Readable, and the same whenever the trial is, so that a grid can be run again or widened."""
     pairs = sorted((key, str(value)) for key, value in trial.items())
-    readable = "-".join(f"{key.rpartition('.')[2].removesuffix('_everything')}={value}" for key, value in pairs)
+    words = [f"{key.rpartition('.')[2].removesuffix('_everything')}={value}" for key, value in pairs if key != VARIANT]
+    readable = "-".join([str(trial[VARIANT]).lstrip(".-/"), *words] if VARIANT in trial else words)
     return f"{re.sub(r'[^A-Za-z0-9=.-]+', '_', readable)[:80]}-{hashlib.sha256(repr(pairs).encode()).hexdigest()[:6]}"

@@ -23,10 +23,11 @@ from optuna.trial import FrozenTrial, TrialState
 from ..errors import InputError
 from ..runs.files import atomic, write_json, writing
 from ..runs.folder import read_rows
-from ..settings.compose import Settings, merge
+from ..settings.compose import Settings
 from .compare import score
 from .grid import PICTURE, Range, Space, draw, folder_name, varied_and_repeats
 from .scheduler import Trial
+from .variants import Base
 
 JOURNAL = "study.journal"
 UNPRUNED = 5  # trials that must have finished before one is pruned
@@ -52,7 +53,7 @@ def signed(summary: dict[str, Any], value: float) -> float:
 class Search:
     """A `Plan`. A setting's first run may be pruned; if it is not, the other seeds and folds follow."""
 
-    def __init__(self, base: Settings, space: Space, run_dir: Path, count: int, seed: int, config: Settings) -> None:
+    def __init__(self, base: Base, space: Space, run_dir: Path, count: int, seed: int, config: Settings) -> None:
         """`config` has all the settings of one trial, by which a later command is known to be the same search."""
         self.base, self.run_dir, self.count, self.seed = base, run_dir, count, seed
         self.space, self.repeats = varied_and_repeats(space)
@@ -109,7 +110,7 @@ class Search:
         for repeat in self.repeats:
             changes = self._changes(tried.params) | repeat
             title = f"{tried.user_attrs['place']} of {self.count}"
-            settings = merge(self.base, changes)
+            settings = self.base.of(changes)
             runs.append(Trial(title, changes, settings, self.run_dir / folder_name(changes), prunable=not runs))
         return runs
 

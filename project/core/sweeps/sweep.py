@@ -4,22 +4,38 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from tqdm import tqdm
 
 from ..errors import InputError, at_least
+from ..runs.files import write_json, writing
 from ..runs.folder import RunFolder, holds_run
 from ..runs.terminal import notice, progress, show
 from ..runs.tracking import AGENT_VARIABLES
-from ..settings.compose import Settings, flatten, merge
+from ..settings.compose import Settings, flatten
 from . import processes, scheduler
 from .compare import find_runs, short_label
-from .grid import FOLD, Grid, check_count, folder_name, label, probes, read, trials, varied_and_repeats
+from .grid import (
+    FOLD,
+    PLANNED,
+    REPEATS,
+    VARIANT,
+    Grid,
+    check_count,
+    folder_name,
+    label,
+    probes,
+    read,
+    trials,
+    varied_and_repeats,
+)
 from .scheduler import Trial
+from .variants import Base, with_variants
 
 
 @contextmanager
@@ -62,9 +78,9 @@ def check(settings: Settings, folder: Path | None) -> Settings | None:
     return built
 
 
-def check_trial(base: Settings, changes: Settings, folder: Path | None = None) -> Settings | None:
+def check_trial(base: Base, changes: Settings, folder: Path | None = None) -> Settings | None:
     try:
-        return check(merge(base, changes), folder)
+        return check(base.of(changes), folder)
     except InputError as error:
         raise InputError(f"trial {label(changes)}: {error}") from error
 
@@ -78,10 +94,19 @@ def checking(listed: list[Settings]) -> Iterator[Settings]:
             bar.update()
 
 
+def note_planned(listed: list[Settings], run_dir: Path) -> None:
+    names = {
+        folder_name(changes): short_label({key: value for key, value in changes.items() if key not in REPEATS})
+        for changes in listed
+    }
+    with writing(run_dir, InputError), FileLock(run_dir / ".trials.lock"):  # several machines may begin at once
+        write_json(run_dir / PLANNED, names, InputError)
+
+
 class Listed:
     """The plan of a sweep whose trials are known from the start. All of them are checked before the first runs."""
 
-    def __init__(self, base: Settings, listed: list[Settings], run_dir: Path) -> None:
+    def __init__(self, base: Base, listed: list[Settings], run_dir: Path) -> None:
         self.todo = []
         for number, changes in enumerate(checking(listed), 1):
             title = f"{number} of {len(listed)}"
@@ -92,6 +117,7 @@ class Listed:
                 self.todo.append((trial, trial.summary))
             else:
                 tqdm.write(f"trial {title}: {show(short_label(changes))} (finished; skipped)")
+        note_planned(listed, run_dir)
         # A command retries what has failed, but the jobs of one array, however late or often they start, count as one.
         array = os.environ.get("SLURM_ARRAY_JOB_ID")
         self.failed_mark = array and f".failed-in-job-{array}"
@@ -127,7 +153,7 @@ class Listed:
 class Sweep:
     """What the `sweep` command was given. Making one checks what can be checked without torch."""
 
-    base: Settings
+    configured: Settings  # by the config files
     grid: Grid
     run_dir: Path
     draws: int | None = None
@@ -135,6 +161,7 @@ class Sweep:
     parallel: int = 1
     search: int | None = None
     folds: int | None = None
+    overrides: Settings = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         at_least(1, parallel=self.parallel, search=self.search)
@@ -142,7 +169,8 @@ class Sweep:
         self.run_dir = Path(os.path.expanduser(self.run_dir)).absolute()
         if holds_run(self.run_dir):
             raise InputError(f"{self.run_dir} is a run; a sweep needs a folder of its own")
-        if self.base.get("wandb.group") is None:
+        self.base, self.grid = with_variants(self.configured, self.overrides, self.grid)
+        if self.base.common.get("wandb.group") is None:
             self.base = self.base | {"wandb.group": self.run_dir.name}
         if self.folds:
             if self.grid.keys() & {FOLD, "data.folds"}:
@@ -186,8 +214,11 @@ class Sweep:
     def _search(self, count: int) -> list[Trial]:
         from .search import Search
 
-        configs = [check_trial(self.base, changes) for changes in checking(self.listed)]
-        plan = Search(self.base, read(self.grid), self.run_dir, count, self.seed, configs[0] or {})
+        config: Settings = {}  # of each variant's first trial
+        for changes in checking(self.listed):
+            whose = f" of {changes[VARIANT]}" if self.base.variants else ""
+            config = {key + whose: value for key, value in (check_trial(self.base, changes) or {}).items()} | config
+        plan = Search(self.base, read(self.grid), self.run_dir, count, self.seed, config)
         failed = scheduler.run(plan, self.parallel)
         plan.draw_results()
         return failed

@@ -25,6 +25,7 @@ from project.core.settings.compose import compose, flatten, merge, nest
 from project.core.settings.config import resolve
 from project.core.settings.yaml_text import from_yaml, to_yaml
 from project.core.sweeps.sweep import check_trial
+from project.core.sweeps.variants import Base
 
 from tests.helpers import checkpoint, interrupted_in
 from tests.toy import Net
@@ -292,7 +293,7 @@ def test_validate_and_a_sweep_read_a_value_by_the_type_of_its_parameter(cli):
     run = project.fit("toy.yaml", WITH_TABLE)
     cli("validate", run.path, "--model.network.table", "{c: 3}", "--model.network.label", "[wip]")
     assert BUILT[-1] == ("[wip]", {"c": 3})
-    check_trial(compose("toy.yaml", WITH_TABLE), {"model.network.table": {"d": 4}})
+    check_trial(Base(compose("toy.yaml", WITH_TABLE)), {"model.network.table": {"d": 4}})
     assert BUILT[-1] == (None, {"d": 4})
 
 

@@ -13,13 +13,14 @@ from project.core.runs.files import write_json
 from project.core.runs.folder import append_row, read_rows, write_config
 from project.core.sweeps.grid import read
 from project.core.sweeps.search import Search
+from project.core.sweeps.variants import Base
 
 GRID = {"lr": "log(1e-5,10)", "depth": "int(1,4)", "kind": "a,b"}
 
 
 def search(count, folder="all", grid=GRID, config=None):
     Path(folder).mkdir(exist_ok=True)
-    return Search({}, read(grid), Path(folder).absolute(), count, 0, config or {"steps": 4})
+    return Search(Base({}), read(grid), Path(folder).absolute(), count, 0, config or {"steps": 4})
 
 
 def train(plan, trial, stop_at=None):
