@@ -7,7 +7,7 @@ import torch
 from lightning import Trainer
 from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder, ModelPruning, OnExceptionCheckpoint
 from lightning.pytorch.plugins import CheckpointIO
-from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
+from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 
 from ..errors import InputError, at_least
@@ -38,12 +38,26 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list) else [value]
 
 
+def several_slurm_tasks() -> bool:
+    """A batch script has SLURM_NTASKS too, but only `srun` starts them."""
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and SLURMEnvironment.detect()
+
+
+def own_launcher(plugins: list[Any], strategy: Any) -> list[ClusterEnvironment]:
+    """Anywhere in a SLURM job, Lightning leaves it to `srun` to start the ranks, and so may train on one, or hang."""
+    chosen = [*plugins, getattr(strategy, "cluster_environment", None)]
+    launched = "TORCHELASTIC_RUN_ID" in os.environ or several_slurm_tasks()
+    if launched or not SLURMEnvironment.detect() or any(isinstance(each, ClusterEnvironment) for each in chosen):
+        return []
+    return [LightningEnvironment()]
+
+
 def with_launcher(settings: Settings) -> Settings:
     """Under torchrun or srun, the launcher has already decided how many processes there are."""
     if "TORCHELASTIC_RUN_ID" in os.environ:
         tasks = int(os.environ["WORLD_SIZE"])
         nodes = tasks // int(os.environ["LOCAL_WORLD_SIZE"])
-    elif "SLURM_STEP_NUM_TASKS" in os.environ and SLURMEnvironment.detect():
+    elif several_slurm_tasks():
         tasks, nodes = int(os.environ["SLURM_STEP_NUM_TASKS"]), int(os.environ.get("SLURM_STEP_NUM_NODES", 1))
     else:
         return settings

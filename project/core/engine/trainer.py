@@ -25,7 +25,7 @@ from .checkpoint_io import AtomicCheckpointIO
 from .checkpoints import Checkpoints
 from .cycle import Cycle
 from .display import Display
-from .flags import check_parts, check_strategy, listed, precision_for
+from .flags import check_parts, check_strategy, listed, own_launcher, precision_for
 from .internals import Trainer
 from .quiet import quieten
 from .resume.state import ResumeState
@@ -92,7 +92,7 @@ def make_trainer(
     callbacks += [Compile(config["compile"])] if config["compile"] else []
     flags |= dict(
         callbacks=callbacks,
-        plugins=[*plugins, AtomicCheckpointIO(start.checkpoint)],
+        plugins=[*plugins, *own_launcher(plugins, flags["strategy"]), AtomicCheckpointIO(start.checkpoint)],
         precision=precision,
         default_root_dir=start.folder.absolute(),
         logger=flags["logger"] or False,
