@@ -24,7 +24,7 @@ class Enwik8(Text):
     SHA256 = "547994d9980ebed1288380d652999f38a14fe291a6247c157c3d33d4932534bc"
 
     def __init__(self, path: str | None = None, **kwargs: Any) -> None:
-        super().__init__(path=path, split=(0.9, 0.05, 0.05), encoding=None, raw=True, **kwargs)
+        super().__init__(path=path, split=(0.9, 0.05, 0.05), encoding=None, raw=True, field=None, **kwargs)
         self.part_sizes: list[int] = []
 
     def locate(self) -> Path:

@@ -18,6 +18,7 @@ from project.core.data.storage import cached, content_key, digest, existing, fil
 from project.core.errors import InputError
 from project.core.runs.terminal import progress
 from project.data.readers.decoding import BLOCK, COMPRESSED, as_utf8, read_blocks
+from project.data.readers.json_lines import texts_of, with_records
 from project.data.readers.recoding import as_subwords, with_vocabulary
 from project.data.readers.subwords import tokenizer_for
 from project.data.tape import TokenData
@@ -56,6 +57,7 @@ class Text(TokenData):
         encoding: By default UTF-8, or what a byte-order mark says.
         raw: Take the bytes as they are: no unpacking, no decoding, and line ends untouched.
         tokenizer: A name on the hub, or a folder. By default, that of a pretrained network; else a token is a byte.
+        field: The field that holds the text in the records of a `.jsonl` file. Null takes such a file as plain text.
     """
 
     def __init__(
@@ -65,10 +67,11 @@ class Text(TokenData):
         encoding: str | None = None,
         raw: bool = False,
         tokenizer: str | None = None,
+        field: str | None = "text",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if min(split) < 0 or abs(sum(split) - 1) > 1e-6:
+        if not (min(split) >= 0 and abs(sum(split) - 1) <= 1e-6):  # nor NaN
             raise InputError(f"data.split must be three shares that add up to 1, not {list(split)}")
         if encoding and raw:
             raise InputError("data.raw takes the bytes as they are, so data.encoding would be ignored; drop one")
@@ -77,7 +80,7 @@ class Text(TokenData):
         except (LookupError, TypeError):
             raise InputError(f"data.encoding {encoding} is unknown; try one such as cp1252 or utf-16-le") from None
         self.path, self.split, self.encoding, self.raw = path, split, encoding, raw
-        self.tokenizer = tokenizer
+        self.tokenizer, self.field = tokenizer, field
 
     def locate(self) -> Path:
         return existing(self.path, "a text file, or a folder of them")
@@ -103,15 +106,24 @@ class Text(TokenData):
         path = self.locate()
         self.path = str(path)
         files = self.files(path)
+        field = "" if self.raw else self.field or ""
+        records = set(with_records(files) if field else [])
+        if records:
+            self.notes.append(f"the text is the `{field}` of each JSON record")
+
+        def text_of(file: Path) -> Iterator[bytes]:
+            return texts_of(self.read(file), file, field) if file in records else self.read(file)
 
         def prepare(folder: Path) -> None:
-            blocks = (block for file in files for block in self.read(file))
+            blocks = (block for file in files for block in text_of(file))
             size = sum(file.stat().st_size for file in files)
             fits_disk(size, folder, f"preparing {path}")
             packed = any(file.suffix.lower() in (*COMPRESSED, ".zip") for file in files)
-            write_tokens(blocks, None if packed else size, folder)
+            write_tokens(blocks, None if packed or records else size, folder)
 
         key = digest(type(self).__name__, content_key(self.home, files), self.encoding, self.raw)
+        if records:
+            key = digest(key, field, [file in records for file in files])
         folder = cached(self.home, f"text-{key}", prepare)
         about = json.loads((folder / "about.json").read_text())
         if not about["size"]:

@@ -1,5 +1,6 @@
 import bz2
 import gzip
+import json
 import lzma
 import shutil
 from pathlib import Path
@@ -138,3 +139,40 @@ def test_a_compressed_text_reads_as_the_clean_one(suffix, library, refused):
 def test_an_archive_is_named_as_such(kind, name, files, refused):
     archive = shutil.make_archive("books", kind, files, "corpus.txt")
     assert f"it is a {name} file" in refused("fit", "--config", "text", "--data.path", archive)
+
+
+RECORDS = [{"id": 1, "text": 'a "café"\nsat\u2028on'}, {"text": None}, {"text": "the 😀 mat\r\n"}] * 9
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.NDJSON", "a.json", "a.jsonl.gz"])
+@pytest.mark.parametrize("escaped", [True, False])
+def test_json_records_give_their_text(name, escaped, monkeypatch):
+    monkeypatch.setattr(decoding, "BLOCK", 16)
+    content = ("\ufeff" + "\r\n\r\n".join(json.dumps(record, ensure_ascii=escaped) for record in RECORDS)).encode()
+    Path(name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+    assert read(Text(name)).decode() == 'a "café"\nsat\u2028on\n\nthe 😀 mat\n\n' * 9
+    assert read(Text(name, field=None)).startswith(b'{"id": 1')
+
+
+def test_json_among_other_files_is_a_text_itself():
+    Path("code").mkdir()
+    Path("code/a.json").write_text('{"name": 1}\n' * 9)
+    Path("code/b.py").write_text("pass\n" * 9)
+    assert read(Text("code")) == b'{"name": 1}\n' * 9 + b"pass\n" * 9
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [('{"body": "a"}', "its fields are: body"), ('{"text": [1]}', "no text"), ('{"text": "a', "no JSON record")],
+)
+def test_a_record_without_a_text_is_named(line, message, refused):
+    Path("a.jsonl").write_text(f'{{"text": "a"}}\n{line}\n')
+    printed = refused("fit", "--config", "text", "--data.path", "a.jsonl")
+    assert message in printed and "line 2 of" in printed and "--data.field" in printed
+
+
+@pytest.mark.parametrize(
+    ("recipe", "setting"), [("text", "--data.split=[.nan, 0.1, 0.1]"), ("image_folder", "--data.val_fraction=.nan")]
+)
+def test_a_share_that_is_nan_is_refused(recipe, setting, files, refused):
+    assert "nan" in refused("fit", "--config", recipe, "--data.path", small(recipe, files)["data.path"], setting)

@@ -30,7 +30,7 @@ def deal(strata: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.nd
 
 def hold_out(groups: np.ndarray, fractions: dict[str, float], seed: int) -> dict[str, np.ndarray]:
     """Indices for each named split, with that fraction of every group, and for `train` with the rest (at least one)."""
-    if min(fractions.values(), default=0) < 0 or sum(fractions.values()) >= 1:
+    if not (min(fractions.values(), default=0) >= 0 and sum(fractions.values()) < 1):  # nor NaN
         raise InputError(f"the held-out fractions {fractions} must be at least 0, and less than 1 together")
     rng = np.random.default_rng(seed)
     parts: dict[str, list[np.ndarray]] = {name: [] for name in ("train", *fractions)}
