@@ -32,6 +32,7 @@ class DataInfo:
     class_counts: list[int] | None = None  # training samples of each class, where known
     architecture: dict[str, Any] = field(default_factory=dict)  # what a published network needs to be built again
     patch_covariance: list[list[float]] | None = None  # of the normalised images' 2 x 2 patches, where asked for
+    multi_label: bool = False  # a sample has a target for each class
 
     @classmethod
     def of(cls, stored: Any) -> "DataInfo | None":

@@ -12,10 +12,10 @@ from torch.utils.data import Dataset, IterableDataset, Subset, default_collate
 
 from project.core.batch import IGNORE, DataInfo, reseed
 from project.core.data.storage import digest
-from project.core.errors import InputError
+from project.core.errors import InputError, suggestion
 from project.core.runs.terminal import progress
 from project.core.workers import own_generators
-from project.data.samples import SampleData, usual_type
+from project.data.samples import SampleData, are_labels, for_each_class, usual_type
 
 
 @dataclass
@@ -25,6 +25,7 @@ class Collated:
     classes: int | None = None
     collate: Callable[[list[Any]], Any] = default_collate
     double: bool = False  # set by the data module
+    renumbered: Tensor | None = None  # the training set's label for each of its own
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -46,12 +47,14 @@ class Collated:
         for name, part in (("input", x), ("target", y)):
             if isinstance(part, Tensor) and part.is_floating_point():
                 self.refuse(indices, ~part.isfinite(), f"a NaN or an infinity in its {name}")
-        if self.classes and y is not None:
-            y = y.long()
-            outside = (y < 0) | (y >= self.classes)
+        if self.classes and y is not None and not for_each_class(x, y, self.classes):
+            y, count = y.long(), self.classes if self.renumbered is None else len(self.renumbered)
+            outside = (y < 0) | (y >= count)
             if y.ndim > 1:  # in a mask, a place may be left out
                 outside &= y != IGNORE
-            self.refuse(indices, outside, f"a label out of the range 0 to {self.classes - 1}")
+            self.refuse(indices, outside, f"a label out of the range 0 to {count - 1}")
+            if self.renumbered is not None:
+                y = y.where(y == IGNORE, self.renumbered[y.clamp(min=0)])
         return x, y
 
     def refuse(self, indices: Tensor, wrong: Tensor, fault: str) -> None:
@@ -65,16 +68,29 @@ def targets_of(x: Any, y: Any) -> Any:
     return x.get("labels") if y is None and isinstance(x, dict) else y
 
 
-def are_labels(x: Any, y: Any) -> bool:
-    """Single integers, or a mask of them with one for each pixel or token."""
-    if not isinstance(y, Tensor) or y.is_floating_point():
-        return False
-    if y.ndim == 1:
-        return True
-    if not isinstance(x, Tensor):
-        return False
-    has_channels = x.is_floating_point() or x.ndim > 2
-    return y.shape[1:] == (x.shape[2:] if has_channels else x.shape[1:])
+def class_names_of(dataset: Any) -> list[str]:
+    """Those of a data set that numbers the classes which it has found, as torchvision's `ImageFolder` does."""
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    names = getattr(dataset, "classes", None)
+    names = list(names) if isinstance(names, list | tuple | np.ndarray) else []
+    numbers = getattr(dataset, "class_to_idx", None) or {name: number for number, name in enumerate(names)}
+    in_order = all(isinstance(name, str) and numbers.get(name) == number for number, name in enumerate(names))
+    return names if in_order else []
+
+
+def match_classes(splits: dict[str, Collated]) -> None:
+    """By name: a split that lacks a class gives all later classes other numbers than the training set does."""
+    trained = class_names_of(splits["train"].dataset)
+    for split, collated in splits.items():
+        own = class_names_of(collated.dataset)
+        if not trained or not own or own == trained:
+            continue
+        for name in own:
+            if name not in trained:
+                fix = suggestion(name, trained) or "; add it or remove it"
+                raise InputError(f"the class {name} is in the {split} data set but not in the training set{fix}")
+        collated.renumbered = torch.tensor([trained.index(name) for name in own])
 
 
 def all_targets(collated: Collated, purpose: str) -> Iterator[Any]:
@@ -148,6 +164,7 @@ class Datasets(SampleData):
         probes = [collated.gather(torch.arange(16) * len(collated) // 16, (0, 0, 0)) for collated in splits.values()]
         sizes = {name: len(collated) for name, collated in splits.items()}
         fingerprint = digest(sizes, apply_to_collection(probes, Tensor, lambda t: t.cpu().double().numpy()))
+        match_classes(splits)
         stored = self.context.stored
         if stored and stored.fingerprint == fingerprint:  # nothing needs to be counted again
             for collated in splits.values():
@@ -160,6 +177,7 @@ class Datasets(SampleData):
         classes = [str(name) for name in (range(known) if isinstance(known, int) else known or [])] or None
         for collated in splits.values():
             collated.classes = len(classes) if classes else None
+        multi_label = bool(classes) and for_each_class(x, y, len(classes or []))
         if isinstance(x, dict):
             x = next((part for part in x.values() if isinstance(part, Tensor)), None)
         shape = list(x.shape[1:]) if isinstance(x, Tensor) else []
@@ -171,4 +189,5 @@ class Datasets(SampleData):
             outputs = count_labels(whole)  # a label for each token
         else:
             outputs = target[0].numel()
-        return DataInfo(shape[0] if shape else 1, outputs, shape, fingerprint, sizes, classes), splits
+        inputs = shape[0] if shape else 1
+        return DataInfo(inputs, outputs, shape, fingerprint, sizes, classes, multi_label=multi_label), splits

@@ -31,6 +31,23 @@ def usual_type(tensor: Tensor, double: bool = False) -> Tensor:
     return tensor.float() if tensor.dtype == torch.float64 and not double else tensor
 
 
+def are_labels(x: Any, y: Any) -> bool:
+    """Single integers, or a mask of them with one for each pixel or token."""
+    if not isinstance(y, Tensor) or y.is_floating_point():
+        return False
+    if y.ndim == 1:
+        return True
+    if not isinstance(x, Tensor):
+        return False
+    has_channels = x.is_floating_point() or x.ndim > 2
+    return y.shape[1:] == (x.shape[2:] if has_channels else x.shape[1:])
+
+
+def for_each_class(x: Any, y: Any, classes: int) -> bool:
+    """Whether a sample has a target for each class, as with several labels or soft ones."""
+    return isinstance(y, Tensor) and y.shape[1:] == (classes,) and not are_labels(x, y)
+
+
 class Arrays(MapsByName):
     """Inputs and targets, samples first: tensors, arrays or memory maps. `subset` picks some without copying them."""
 
@@ -142,7 +159,7 @@ class SampleData(DataModule):
         return self.divided
 
     def sample_ids(self, split: str) -> dict[str, Any]:
-        return {"row": self.divided[split].tolist()} if self.folds and split == "val" else {}
+        return {"row": self.divided[split].tolist()} if split in self.divided else {}
 
     @property
     def double(self) -> bool:
@@ -191,6 +208,7 @@ def describe(
     x, y = splits["train"].gather(torch.tensor([0]))
     sizes = {name: len(arrays) for name, arrays in splits.items()}
     info = DataInfo(x.size(1), len(classes) if classes else y.numel(), list(x.shape[1:]), fingerprint, sizes, classes)
+    info.multi_label = bool(classes) and for_each_class(x, y, info.outputs)
     if classes and y.ndim == 1 and not y.is_floating_point():
         info.class_counts = np.bincount(splits["train"].targets().clip(min=0), minlength=len(classes)).tolist()
     return info, splits

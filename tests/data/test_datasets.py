@@ -53,3 +53,31 @@ def test_a_collate_fn_pads_samples_of_any_length():
         project.fit([], settings, network=Summing(6, 3), dataset=Ragged())
     settings["data.collate_fn"] = f"{padded.__module__}.padded"
     assert project.fit([], settings, network=Summing(6, 3), dataset=Ragged()).summary["step"] == 2
+
+
+class Found(list):
+    """Numbers the classes that it has, as torchvision's `ImageFolder` does. An input is its class's place in `abc`."""
+
+    def __init__(self, classes):
+        super().__init__((torch.eye(4)["abcd".index(name), :3], label) for label, name in enumerate(classes))
+        self.classes = list(classes)
+
+
+def perfect():
+    network = nn.Linear(3, 3, bias=False)
+    nn.init.eye_(network.weight)
+    return network
+
+
+STILL = SGD | {"model.optimizer.lr": 0.0, "trainer.max_steps": 1}
+
+
+@pytest.mark.parametrize("classes", ["ac", "c", "cba"])
+def test_the_classes_of_a_validation_set_are_matched_by_name(classes):
+    run = project.fit([], STILL, network=perfect(), dataset=Found("abc"), val_dataset=Found(classes))
+    assert run.summary["final"]["val/accuracy"] == 1
+
+
+def test_a_class_that_only_the_validation_set_has_is_named():
+    with pytest.raises(project.InputError, match="class d is in the val data set"):
+        project.fit([], STILL, network=perfect(), dataset=Found("abc"), val_dataset=Found("ad"))
