@@ -1,6 +1,7 @@
 """What the benchmarks of the fine-tuning recipes share. For their data, see docs/reference/performance.md."""
 
 import os
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -9,7 +10,7 @@ from huggingface_hub import snapshot_download
 import project
 from project.core.data.storage import existing
 from project.core.settings.compose import compose
-from project.hub import fetching
+from project.hub import fetch
 
 from benchmarks.timing import python, row
 
@@ -23,8 +24,7 @@ def sample(name: str) -> Path:
 def fit(recipe: str, *options: object) -> tuple[project.Run, float]:
     """The run, and the seconds of the whole command. A published model is fetched before the clock starts."""
     if name := compose(recipe).get("model.network.pretrained"):
-        with fetching(name, "the files"):
-            snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+        fetch(partial(snapshot_download, allow_patterns=["*.json", "*.txt", "model.safetensors"]), name, "the files")
     began = perf_counter()
     python("-m", "project.cli", "fit", "--config", recipe, "--run_dir", recipe, "--trainer.accelerator=cpu", *options)
     return project.Run(recipe), perf_counter() - began

@@ -9,17 +9,22 @@ SIZES = dict(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, interme
 MEAN, STD = [0.1, 0.2, 0.3], [0.4, 0.5, 0.6]
 
 
-def write_byte_pairs(folder):
+def write_byte_pairs(folder, start=False, **settings):
     """GPT-2's kind of tokenizer. It has learnt no accents, so that such a character takes several tokens."""
     import transformers
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(initial_alphabet=alphabet, special_tokens=["<|endoftext|>"], show_progress=False)
     tokenizer.train_from_iterator([prose().replace("é", "")], trainer)
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|endoftext|>").save_pretrained(folder)
+    if start:
+        tokenizer.post_processor = processors.TemplateProcessing(
+            "<|endoftext|> $A", special_tokens=[("<|endoftext|>", 0)]
+        )
+    settings |= {"tokenizer_object": tokenizer, "eos_token": "<|endoftext|>"}
+    transformers.PreTrainedTokenizerFast(**settings).save_pretrained(folder)
     return tokenizer.get_vocab_size()
 
 

@@ -48,6 +48,11 @@ def old_defaults(settings: Settings, metadata: Stored) -> Settings:
     if data == "data.npz.Npz" and began_with_7fe8b5b:
         old["data.arrays"] = ["x", "y", "x_train", "y_train", "x_val", "y_val", "x_test", "y_test"]
         old["data.channels_last"] = False
+    path = str(settings.get("data.path"))
+    if settings.get("data.raw") is False and (
+        ".json" in path.lower() or data == "data.text.Text" and path[-4:] != ".txt"
+    ):
+        old["data.field"] = None  # JSON records were plain text
     return old
 
 
@@ -69,7 +74,9 @@ def lift_info(info: Stored) -> Stored:
     """The description of the data, as data.json and a task's checkpoint of format 1 have it."""
     if info.get("mean") and "preprocessing" not in info:  # 7fe8b5b scaled images by their type, not by their values
         ranges = {"16-bit": [0, 65536], "integer": [0, 65536], "float": [0, 256]}
-        return info | {"preprocessing": {"pixel_ranges": ranges}}
+        info = info | {"preprocessing": {"pixel_ranges": ranges}}
+    if info.get("mean") and "multi_label" not in info:  # colours had 8 bits, and a no-data value was a number
+        info = info | {"preprocessing": info["preprocessing"] | {"as_pillow": True}}
     return info
 
 

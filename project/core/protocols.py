@@ -1,6 +1,6 @@
 """All that the core asks of a model or of data, beyond Lightning's interface. None of it is required."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, cast, runtime_checkable
@@ -94,6 +94,14 @@ class Generates(Protocol):
 
 
 @runtime_checkable
+class Published(Protocol):
+    """A network around a model of the `transformers` library."""
+
+    def write_published(self, folder: Path, info: DataInfo, forward: Callable[[Tensor], Tensor]) -> None:
+        """For `export --format hf`. `forward` is the task's, whose outputs the folder must give."""
+
+
+@runtime_checkable
 class CarriesState(Protocol):
     """A model that may be recurrent. Its export is then unrolled over a window of one length."""
 
@@ -132,6 +140,7 @@ class DataContext:
     seed: int = 0
     double: bool = False  # the run is in float64
     pretrained: str | None = None  # the published model that the network starts from
+    published: bool = False  # the network is that model, and takes what its processor makes
     home: Path | None = None  # where the run has kept its downloads and caches so far
     stored: DataInfo | None = None  # how this run described its data, if it is trained or being trained
     parent: DataInfo | None = None  # how the run that `init_from` names described its own

@@ -123,7 +123,7 @@ class ImageData(SampleData):
             (folder / "statistics.json").write_text(json.dumps(channel_statistics(splits["train"])))
 
         trained = self.inherited
-        if trained and trained.mean and len(trained.mean) == shape[0]:  # its weights expect inputs scaled as they were
+        if trained and trained.mean and trained.inputs == shape[0]:  # its weights expect inputs scaled as they were
             info.mean, info.std = trained.mean, trained.std
         else:
             folder = cached(self.home, f"statistics-{info.fingerprint}", measure)

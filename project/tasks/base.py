@@ -181,7 +181,10 @@ class Task(TaskInterface, LightningModule):
 
     def normalise(self, x: Any) -> Any:
         """Scale uint8 images by the training set's mean and deviation. Anything else is taken as it is."""
-        return (x - self.mean) / self.std if self.info.mean and x.dtype == torch.uint8 else x
+        if not (self.info.mean and x.dtype == torch.uint8):
+            return x
+        x, order = (x - self.mean) / self.std, self.info.architecture.get("channel_order")  # a model may want BGR
+        return torch.stack([x[:, channel] for channel in order], dim=1) if order else x
 
     def forward(self, x: Any) -> Any:
         return self.active(self.normalise(x))

@@ -97,4 +97,4 @@ class Classifier(Task):
         return results
 
     def prediction(self, output: Tensor) -> Tensor:
-        return widened(output).softmax(dim=-1)
+        return widened(output).softmax(dim=1)  # where the loss has the classes, also for a mask

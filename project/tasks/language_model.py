@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from project.core.batch import IGNORE, Batch, DataInfo
 from project.core.callback import CoreCallback
 from project.core.errors import InputError, at_least
 from project.tasks.base import Task
+from project.tasks.causality import check_causal
 from project.tasks.detokenizer import BytesPerToken, Detokenizer
 from project.tasks.recurrent import Carry, Carrying, Recurrent
 from project.tasks.sampling import sample
@@ -24,6 +26,7 @@ class LanguageModel(Task):
     """Cross-entropy over tokens. `sample_length` bytes are drawn at each validation, and logged as text."""
 
     unit = "tokens"
+    causal = True  # a fit tests that no output depends on a later token
 
     def __init__(self, info: DataInfo, sample_length: int = 200, **kwargs: Any) -> None:
         if not info.tokens:
@@ -32,6 +35,7 @@ class LanguageModel(Task):
         super().__init__(info, **kwargs)
         self.sample_length = sample_length
         self.detokenizer = Detokenizer(info)
+        self.start: list[int] = info.architecture.get("start", [])  # what a published model has before every text
         self.carries_state = isinstance(self.network, Recurrent)
         self.carry = Carry()
         self._eval_carries: dict[nn.Module, Carry] = defaultdict(Carry)
@@ -40,14 +44,20 @@ class LanguageModel(Task):
         self.own_callbacks.append(Sampling())
 
     def run(self, network: Any, batch: Batch) -> Tensor:
-        if not self.carries_state:
+        if self.carries_state:
+            return (self.carry if self.training else self._eval_carries[network]).run(network, batch)
+        if not self.start:
             return network(batch.x)
-        return (self.carry if self.training else self._eval_carries[network]).run(network, batch)
+        # In the place of the first token, so that the window is what the tokenizer would make of the targets.
+        start = [torch.full_like(batch.x[:, :1], token) for token in self.start]
+        return network(torch.cat([*start, batch.x[:, 1:]], dim=1))[:, len(start) - 1 :]
+
+    def logits_of(self, network: Any, tokens: Tensor) -> Tensor:
+        return network(tokens, network.initial_state(tokens.size(0)))[0] if self.carries_state else network(tokens)
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Tokens (rows, positions) to logits (rows, positions, vocabulary), with no state carried in."""
-        network = self.active
-        return network(tokens, network.initial_state(tokens.size(0)))[0] if self.carries_state else network(tokens)
+        return self.logits_of(self.active, tokens)
 
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
         total = F.cross_entropy(output.flatten(0, 1), y.flatten(), ignore_index=IGNORE, reduction="sum")
@@ -77,6 +87,9 @@ class LanguageModel(Task):
             raise InputError(
                 "data.random_windows breaks the tapes along which this network carries its state; set it to false"
             )
+        if self.causal:
+            logits_of = partial(self.logits_of, self.network)
+            check_causal(self.network, logits_of, self.info.inputs, self.info.shape[0], data)
 
     def generate(
         self,
@@ -86,16 +99,15 @@ class LanguageModel(Task):
         top_k: int | None = None,
         seed: int | None = None,
     ) -> Iterator[str]:
-        """Continue `prompt` by `length` bytes, in whole characters. Without a prompt, start as after a line break."""
+        """Continue `prompt` by `length` bytes, in whole characters. Without a prompt, start a new text or line."""
         at_least(0, length=length, temperature=temperature, seed=seed)
         at_least(1, top_k=top_k)
         if not self.detokenizer.bytes:
             raise InputError("this run cannot generate text: its data does not say which bytes its tokens stand for")
         generator = torch.Generator()
         generator.manual_seed(generator.seed() if seed is None else seed % 2**64)
-        drawn = sample(
-            self.evaluated, self.detokenizer.tokens(prompt), self.info.shape[0], temperature, top_k, generator
-        )
+        tokens = self.detokenizer.tokens(prompt) if prompt or not self.start else []
+        drawn = sample(self.evaluated, tokens, self.info.shape[0], temperature, top_k, generator, self.start)
         return self.detokenizer.text(drawn, length)
 
 

@@ -6,6 +6,11 @@ from torch import Tensor, nn
 
 from project.core.batch import IGNORE, Batch
 from project.tasks.base import Task
+from project.tasks.causality import SHORT, check_causal
+
+
+def is_decoder(network: Any) -> bool:
+    return hasattr(network, "can_generate") and network.can_generate() and not network.config.is_encoder_decoder
 
 
 class OwnLoss(Task):
@@ -31,8 +36,14 @@ class OwnLoss(Task):
     @property
     def causal(self) -> bool:
         """Such a model shifts its labels itself, so that the first is no target."""
-        network: Any = self.network
-        return hasattr(network, "can_generate") and network.can_generate() and not network.config.is_encoder_decoder
+        return is_decoder(self.network)
+
+    def check_data(self, data: object) -> None:
+        model: Any = next(filter(is_decoder, self.network.modules()), None)
+        if model is not None and model.main_input_name == "input_ids":
+            vocabulary = model.get_input_embeddings().num_embeddings
+            check_causal(model, lambda tokens: model(input_ids=tokens).logits, vocabulary, SHORT, data)
 
     def prediction(self, output: Any) -> Tensor:
-        return output.logits.float().softmax(dim=-1) if self.info.classes else output.logits
+        axis = 1 if output.logits.ndim > 3 else -1  # a mask has its classes first, and a token last
+        return output.logits.float().softmax(dim=axis) if self.info.classes else output.logits

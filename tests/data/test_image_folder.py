@@ -1,5 +1,7 @@
 import os
 import shutil
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -169,3 +171,59 @@ def test_deep_images_keep_their_picture_and_their_brightness(dtype, black, white
     assert pixels[:, 0].numpy() == pytest.approx(255 * np.stack([ramp, ramp / 8]), abs=1.01)
     ((predicted_from, _),) = read_input(Path("set/dark"), data.info, 4)
     assert torch.equal(predicted_from, pixels[1:])
+
+
+def pixels_of(save, suffix):
+    """Of a bright and a dark ramp, for training and as `predict` reads them."""
+    ramp = np.linspace(0, 1, 64).reshape(8, 8)
+    for name, picture in {"bright": ramp, "dark": ramp / 8}.items():
+        Path("set", name).mkdir(parents=True)
+        save(picture, Path("set", name, f"0{suffix}"))
+    data = ImageFolder(path="set", size=8)
+    pixels = data.splits["train"].gather(torch.arange(2))[0]
+    assert torch.equal(pixels, torch.cat([x for x, _ in data.read_input(Path("set"), data.info)]))
+    return pixels.numpy(), 255 * np.stack([ramp, ramp / 8])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white", "fill", "declared"),
+    [
+        ("f4", 1, -9999, "-9999"),
+        ("f4", 1, 2, "2"),
+        ("f4", 1, np.finfo("f4").min, "-3.40282e+38"),
+        ("f4", 1, np.nan, "nan"),
+        ("f4", 1, -9999, "none"),
+        ("u2", 4095, 65535, "65535"),
+    ],
+)
+def test_a_pixel_without_data_is_black_and_changes_no_other(dtype, white, fill, declared):
+    def save(picture, file):
+        values = (picture * white).astype(dtype)
+        values[0, 0] = fill
+        Image.fromarray(values).save(file, tiffinfo={42113: declared})
+
+    pixels, wanted = pixels_of(save, ".tif")
+    assert pixels[:, 0] == pytest.approx(wanted, abs=1.01)
+
+
+def write_deep_png(values, file):
+    """Pillow writes no colours of 16 bits."""
+
+    def chunk(kind, content):
+        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+    height, width, channels = values.shape
+    header = struct.pack(">2I5B", width, height, 16, {2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
+    file.write_bytes(b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b""))
+
+
+@pytest.mark.parametrize("white", [4095, 65535])
+@pytest.mark.parametrize("alpha", [False, True])
+def test_deep_colours_keep_all_their_levels(white, alpha):
+    def save(picture, file):
+        colours = [picture * white, picture * white / 2, picture.T * white]
+        write_deep_png(np.dstack(colours + [np.full((8, 8), 65535)] * alpha), file)
+
+    pixels, wanted = pixels_of(save, ".png")
+    assert pixels == pytest.approx(np.stack([wanted, wanted / 2, wanted.mT], axis=1), abs=1.01)

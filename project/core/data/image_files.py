@@ -1,13 +1,14 @@
 """Turning image files, as cameras and people save them, into arrays of one size."""
 
+import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from ..errors import InputError
 from ..runs.terminal import progress
@@ -19,8 +20,18 @@ SUFFIXES = {f".{name}" for name in "jpg jpeg jfif png bmp gif tif tiff webp ppm 
 DEEP_SUFFIXES = {".tif", ".tiff", ".png", ".pgm", ".ppm"}  # the formats that may hold more than 8 bits a pixel
 WHITES = (1, 256, 4096, 65536)  # of floats, and of 8, 12 and 16 bits
 SAMPLE_FORMAT, UNSIGNED = 339, (1,)  # a TIFF tag, and its default
+NO_DATA = 42113  # the TIFF tag in which GDAL declares the value of pixels that have none
+DEEP_COLOUR = "16-bit colour"
+# Pillow keeps the high byte of each 16-bit colour. Told the opposite byte order, it keeps the low one.
+LOW_BYTES = {
+    f"{mode};16{order}": f"{mode};16{opposite}"
+    for mode in ("RGB", "RGBA")
+    for order, opposite in {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}.items()
+}
+STRAY = 8  # an extreme that lies so many times the other values' range beyond them is a fill value or a hot pixel
 
 Ranges = Mapping[str, Sequence[float]]  # for each kind of deep image, the values that are black and white
+Scale = Callable[[Image.Image], np.ndarray]  # to uint8 (channels, height, width)
 
 
 def images_under(path: Path) -> list[Path]:
@@ -28,7 +39,7 @@ def images_under(path: Path) -> list[Path]:
 
 
 @contextmanager
-def opening(file: Path) -> Iterator[Image.Image]:
+def opening(file: Path) -> Iterator[ImageFile.ImageFile]:
     """The image, of which only the header has been read."""
     too_large = InputError(f"{file} is above the limit of {MAX_PIXELS:,} pixels; scale it down or remove it")
     with reading(file, "an image"), warnings.catch_warnings(action="ignore"):  # of odd metadata, and of sizes
@@ -51,15 +62,50 @@ def usual_side(files: Sequence[Path]) -> float:
     return float(np.median(sides))
 
 
-def deep_kind(image: Image.Image) -> str | None:
+def raw_mode(tile: Any) -> str | None:
+    """How the file lays out the pixels of a tile."""
+    return tile.args[0] if isinstance(tile.args, tuple) else tile.args
+
+
+def deep_kind(image: ImageFile.ImageFile) -> str | None:
+    if image.format in ("PNG", "TIFF") and image.tile and raw_mode(image.tile[0]) in LOW_BYTES:
+        return DEEP_COLOUR
     return "16-bit" if image.mode.startswith("I;") else {"I": "integer", "F": "float"}.get(image.mode)
 
 
-def deep_values(image: Image.Image) -> np.ndarray:
+def low_bytes(file: Path) -> np.ndarray:
+    with opening(file) as image:
+        for place, tile in enumerate(image.tile):
+            mode = LOW_BYTES[str(raw_mode(tile))]
+            image.tile[place] = tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode)
+        return np.asarray(ImageOps.exif_transpose(image))
+
+
+def deep_values(file: Path, image: ImageFile.ImageFile, as_pillow: bool = False) -> np.ndarray:
+    """(height, width), or (height, width, 3) for colours. NaN where the file declares that there is no data."""
+    kind, tags = deep_kind(image), getattr(image, "tag_v2", {})
     values = np.asarray(ImageOps.exif_transpose(image))
-    if image.mode == "I" and getattr(image, "tag_v2", {}).get(SAMPLE_FORMAT, UNSIGNED) == UNSIGNED:
+    if kind == DEEP_COLOUR:
+        values = (256 * values.astype(np.uint16) + low_bytes(file))[..., :3]
+    if image.mode == "I" and tags.get(SAMPLE_FORMAT, UNSIGNED) == UNSIGNED:
         values = values.view(np.uint32)  # Pillow has signed integers only
+    if NO_DATA in tags and not as_pillow:
+        with suppress(ValueError):  # the tag is free text
+            values = np.where(values == float(tags[NO_DATA].strip("\0")), np.nan, values)
     return values.astype(np.float64)
+
+
+def extremes(values: np.ndarray) -> list[float]:
+    """The lowest and the highest value that is not stray."""
+    values = values[np.isfinite(values)]
+    if not values.size:
+        return []
+    low, high = values.min(), values.max()
+    others = values[(values > low) & (values < high)]
+    if others.size and (reach := STRAY * np.ptp(others)):
+        low = others.min() if others.min() - low > reach else low
+        high = others.max() if high - others.max() > reach else high
+    return [low, high]
 
 
 def black_and_white(values: np.ndarray) -> list[float]:
@@ -74,18 +120,16 @@ def black_and_white(values: np.ndarray) -> list[float]:
 
 def measure_ranges(files: Sequence[Path]) -> dict[str, list[float]]:
     """One range for all the deep images of a kind, so that a dark one stays darker than a bright one."""
-    extremes: dict[str, list[float]] = {}
+    found: dict[str, list[float]] = {}
     files = [file for file in files if file.suffix.lower() in DEEP_SUFFIXES]
     with progress("measuring", len(files), "images", quiet=True) as bar:
         for file in files:
             with opening(file) as image:
                 kind = deep_kind(image)
                 if kind:
-                    values = deep_values(image)
-                    finite = values[np.isfinite(values)]
-                    extremes.setdefault(kind, []).extend([finite.min(), finite.max()] if finite.size else [])
+                    found.setdefault(kind, []).extend(extremes(deep_values(file, image)))
             bar.update()
-    return {kind: black_and_white(np.array(values)) for kind, values in extremes.items()}
+    return {kind: black_and_white(np.array(values)) for kind, values in found.items()}
 
 
 def preparation(shape: Sequence[int]) -> dict[str, Any]:
@@ -101,20 +145,42 @@ def preparation(shape: Sequence[int]) -> dict[str, Any]:
     }
 
 
-def decode(file: Path, shape: Sequence[int], ranges: Ranges | None = None) -> np.ndarray:
-    """The centre of the upright image, on white where it is transparent, scaled to (1 or 3 channels, height, width)."""
-    channels, height, width = shape
+def upright(file: Path, preprocessing: Mapping[str, Any], enough: tuple[int, int] | None = None) -> Image.Image:
+    """The image in 8 bits, on white where it is transparent. A size that is `enough` speeds up a large JPEG.
+
+    Args:
+        preprocessing: A run's `pixel_ranges`. With `as_pillow`, colours have 8 bits and no-data values are numbers.
+    """
+    as_pillow = preprocessing.get("as_pillow", False)
+    ranges = {"16-bit": [0, 65536], DEEP_COLOUR: [0, 65536], **preprocessing.get("pixel_ranges", {})}
     with opening(file) as opened:
         kind = deep_kind(opened)
-        if kind:  # `convert` would clip it
-            values = deep_values(opened)
-            black, white = {"16-bit": [0, 65536], **(ranges or {})}.get(kind) or black_and_white(values)
+        if kind and not (as_pillow and kind == DEEP_COLOUR):  # `convert` would clip it
+            values = deep_values(file, opened, as_pillow)
+            black, white = ranges.get(kind) or black_and_white(values)
             levels = np.nan_to_num((values - black) * 256 / (white - black)).clip(0, 255)
             image = Image.fromarray(levels.astype(np.uint8))
+            if opened.mode == "RGBA":
+                image.putalpha(ImageOps.exif_transpose(opened).getchannel("A"))
         else:
-            opened.draft(None, (4 * width, 4 * height))  # a large JPEG decodes many times faster at a smaller scale
+            opened.draft(None, enough)
             image = ImageOps.exif_transpose(opened)
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image = ImageOps.fit(image.convert("RGB" if channels == 3 else "L"), (width, height))
-        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+        return image
+
+
+def decode(
+    file: Path,
+    shape: Sequence[int],
+    preprocessing: Mapping[str, Any] | None = None,
+    scale: Scale | None = None,
+) -> np.ndarray:
+    """As (1 or 3 channels, height, width): the image's centre, unless a published model has its own way to `scale`."""
+    channels, height, width = shape
+    image = upright(file, preprocessing or {}, None if scale else (4 * width, 4 * height))
+    with reading(file, "an image"):
+        image = image.convert("RGB" if channels == 3 else "L")
+    if scale:
+        return scale(image)
+    return np.atleast_3d(np.asarray(ImageOps.fit(image, (width, height)))).transpose(2, 0, 1)

@@ -14,16 +14,15 @@ import torch
 from ..batch import DataInfo
 from ..errors import InputError
 from .array_files import array_names, input_name, numbers
-from .image_files import decode, images_under
+from .image_files import Scale, decode, images_under
 from .storage import reading
 
 Ids = Mapping[str, Any]  # what names the rows: a column's name, and a value for each row
 
 
-def image_blocks(files: Sequence[Path], info: DataInfo, rows: int) -> Iterator[np.ndarray]:
-    ranges = info.preprocessing.get("pixel_ranges")
+def image_blocks(files: Sequence[Path], info: DataInfo, rows: int, scale: Scale | None) -> Iterator[np.ndarray]:
     for first in range(0, len(files), rows):
-        yield np.stack([decode(file, info.shape, ranges) for file in files[first : first + rows]])
+        yield np.stack([decode(file, info.shape, info.preprocessing, scale) for file in files[first : first + rows]])
 
 
 @contextmanager
@@ -70,7 +69,9 @@ def array_blocks(path: Path, info: DataInfo | None, rows: int, double: bool) -> 
             yield block.astype(dtype.newbyteorder("=")) if as_saved else numbers(block, where, first, double)
 
 
-def read_input(path: object, info: DataInfo | None, rows: int, double: bool = False) -> Iterator[tuple[Any, Ids]]:
+def read_input(
+    path: object, info: DataInfo | None, rows: int, double: bool = False, scale: Scale | None = None
+) -> Iterator[tuple[Any, Ids]]:
     """Batches of `rows` inputs, each with the numbers of its rows or the names of its files."""
     if info and info.tokens:
         raise InputError("--input takes images or arrays, and this run's inputs are tokens; for text, use `generate`")
@@ -87,7 +88,7 @@ def read_input(path: object, info: DataInfo | None, rows: int, double: bool = Fa
     elif info.mean is None:
         raise InputError(f"this run was not trained on images; give --input an .npz file, not {path}")
     elif files := images_under(path):
-        blocks, column = image_blocks(files, info, rows), "file"
+        blocks, column = image_blocks(files, info, rows, scale), "file"
         names = (file.relative_to(path if path.is_dir() else path.parent).as_posix() for file in files)
     else:
         raise InputError(f"{path} has no images; give --input a folder of them, or an .npz file")

@@ -17,10 +17,11 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from ..batch import DataInfo
 from ..errors import InputError, blamed_on
-from ..protocols import DataContext, described
+from ..protocols import DataContext, Published, described
 from ..runs.folder import RunFolder
 from ..settings.compose import PACKAGE
 from ..settings.config import Config
+from ..settings.signatures import class_of
 from .internals import Trainer, given_hyperparameters
 
 Section = dict[str, Any]  # `class_path` and `init_args`
@@ -63,10 +64,12 @@ def make_data(
     if ours := described(data):
         # A stored run keeps its caches, whatever the working directory is now.
         home = run.metadata["data_dir"] if run and not os.environ.get("PROJECT_DATA_DIR") else None
+        pretrained = config.get("model.network.pretrained")
         context = DataContext(
             seed=config["seed_everything"],
             double=str(config["trainer.precision"]).startswith("64"),
-            pretrained=config.get("model.network.pretrained"),
+            pretrained=pretrained,
+            published=bool(pretrained) and isinstance(class_of(config, "model.network"), Published),
             home=Path(home) if home else None,
             stored=stored,
             parent=parent,

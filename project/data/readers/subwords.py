@@ -13,7 +13,7 @@ from project.core.data.base import DataModule
 from project.core.errors import InputError
 from project.hub import open_tokenizer, optional, text_inputs
 
-KEYS = ("tokenizer", "tokenizer_name", "pad", "longest")
+KEYS = ("tokenizer", "tokenizer_name", "tokenizer_settings", "pad", "longest", "truncation_side", "token_types")
 PASSAGE = 1 << 16  # characters that are tokenised at once; a tokenizer needs 100 times their size in memory
 BETWEEN_WORDS = re.compile(r"(?<=\S) (?=\S)")
 

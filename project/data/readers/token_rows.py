@@ -19,7 +19,7 @@ POOL = 50  # batches whose texts are sorted together; more leave less padding, a
 def encode(texts: Iterable[str], stored: dict[str, Any]) -> Iterator[Any]:
     """The tokenizer's encoding of each text, cut to the run's length."""
     tokenizer, texts = open_tokenizer(stored), iter(texts)
-    tokenizer.enable_truncation(stored["seq_len"])
+    tokenizer.enable_truncation(stored["seq_len"], direction=stored.get("truncation_side", "right"))
     while some := list(itertools.islice(texts, 256)):
         yield from tokenizer.encode_batch_fast(some)
 
