@@ -3,27 +3,53 @@
 import itertools
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 
-from ..batch import Batch
+from ..batch import Batch, samples_in, tensors_in
 from ..data import inputs
 from ..data.storage import existing
 from ..engine.evaluation import Weights
 from ..engine.parts import Experiment, plain_errors
 from ..errors import InputError
 from ..protocols import HasBatchSize, ReadsInput, described, has_loader, traits
-from ..runs.files import atomic
+from ..runs import outputs
 from ..settings.compose import PATHS, Settings
+from .batch_form import BatchForm, transfer_hook
 from .predictions import Predictions, Spool
 
 ROWS = 64  # in a batch of new inputs, where the data has no `batch_size`
+
+
+class RowCheck(Callback):
+    """Rows out equal rows in. It comes after the spool, which counts them."""
+
+    def __init__(self, spool: Spool) -> None:
+        self.spool, self.done = spool, 0
+        self.promised: deque[int] = deque()  # the rows of each batch of new inputs
+
+    def on_predict_batch_end(
+        self, trainer: Trainer, module: LightningModule, made: Any, batch: Any, index: int, dataloader_idx: int = 0
+    ) -> None:
+        rows, self.done = self.spool.rows - self.done, self.spool.rows
+        if self.promised or isinstance(batch, Batch):
+            wanted = [self.promised.popleft() if self.promised else len(batch)]
+        else:  # in a loader of the user's, any tensor may have the rows, such as that of a graph's nodes
+            lengths = [len(tensor) for tensor in tensors_in(batch) if tensor.ndim]
+            wanted = [samples_in(batch), *lengths] if lengths else [rows]
+        if rows not in wanted:
+            raise InputError(
+                f"{type(module).__name__} gives {rows} rows for a batch of {wanted[0]} inputs\n"
+                "let it return one for each input, with the batch as the first axis: `output.view(len(x), -1)`"
+            )
 
 
 def held_out(experiment: Experiment, split: str | None, spool: Spool) -> dict[str, Any]:
@@ -46,7 +72,16 @@ def held_out(experiment: Experiment, split: str | None, spool: Spool) -> dict[st
     if split == "val" and ours.folds:
         experiment.trainer.limit_predict_batches = 1.0  # every sample of a fold gets a prediction
     spool.add_ids(ours.sample_ids(split))
-    return {"dataloaders": loader}
+    return through_hooks(experiment, lambda: loader)
+
+
+def through_hooks(experiment: Experiment, batches: Callable[[], Iterable[Any]]) -> dict[str, Any]:
+    """Lightning calls a data module's batch transfer hooks only for batches that come from it."""
+    module, data = experiment.model, experiment.data
+    if not transfer_hook(data, module):
+        return {"dataloaders": batches()}
+    (data or module).predict_dataloader = batches  # type: ignore[method-assign]
+    return {"datamodule": data}
 
 
 def batch_rows(data: object) -> int:
@@ -56,36 +91,40 @@ def batch_rows(data: object) -> int:
     return data.batch_size or ROWS if isinstance(data, HasBatchSize) else ROWS
 
 
-def new_inputs(experiment: Experiment, source: Path | pd.DataFrame, spool: Spool) -> dict[str, Any]:
-    """The same for new inputs. The data module is not set up, so the training data need not exist."""
+def new_inputs(experiment: Experiment, source: Path | pd.DataFrame, check: RowCheck) -> dict[str, Any]:
+    """The same for new inputs. Only for a batch transfer hook is the data set up; else the training data need not exist."""
     trainer, module, data = experiment.trainer, experiment.model, experiment.data
-    info = traits(module).info
+    info, form = traits(module).info, BatchForm(module, data)
     trainer.limit_predict_batches = 1.0  # the run's limit was meant for its own data
     if info is None:  # a plain `predict_step` takes the batches of its own loader, which may hold more than inputs
         if not is_overridden("forward", module):
             raise InputError(f"--input goes to `forward`, which {type(module).__name__} lacks; write it")
-        predict_by_forward(module)
+        predict_by_forward(module, form.inputs_in)
     if isinstance(data, ReadsInput):
         blocks = data.read_input(source, info)
     else:
         blocks = inputs.read_input(source, info, batch_rows(data), trainer.precision == "64-true")
 
-    def batches(blocks: Iterable[tuple[Any, inputs.Ids]]) -> Iterator[Any]:
+    def batches() -> Iterator[Any]:
         for index, (x, ids) in enumerate(blocks):
-            spool.add_ids(ids)
-            if info is None:
-                yield x
-            else:
-                rows = len(x if isinstance(x, Tensor) else next(iter(x.values())))
-                yield Batch(x, None, slice(0, rows), rows, index)
+            rows = len(next(iter(ids.values()))) if ids else samples_in(x)
+            check.spool.add_ids(ids)
+            check.promised.append(rows)
+            yield form.around(x) if info is None else Batch(x, None, slice(0, rows), rows, index)
 
-    return {"dataloaders": batches(blocks)}
+    def loader() -> Iterator[Any]:
+        if info is None:
+            form.learn()
+        return batches()
+
+    return through_hooks(experiment, loader)
 
 
-def predict_by_forward(module: Any) -> None:
+def predict_by_forward(module: Any, inputs_in: Callable[[Any], Any] = lambda batch: batch) -> None:
     """Lightning's own `predict_step`, with a message for a batch that `forward` does not take."""
 
     def predict_step(batch: Any, *_: Any) -> Any:
+        batch = inputs_in(batch)
         try:
             return module(batch)
         except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
@@ -114,14 +153,15 @@ def predictions(
         raise InputError("`predict` runs on one device, to keep the input's order; set --trainer.devices 1")
     with tempfile.TemporaryFile(dir=scratch) as values, tempfile.TemporaryFile(dir=scratch) as ids:
         spool = Spool(values, ids)
-        given = held_out(experiment, split, spool) if source is None else new_inputs(experiment, source, spool)
-        trainer.callbacks.append(spool)
+        check = RowCheck(spool)
+        given = held_out(experiment, split, spool) if source is None else new_inputs(experiment, source, check)
+        trainer.callbacks += [spool, check]
         with plain_errors():
             trainer.predict(module, **given, return_predictions=False)
         nameless = source is None and not spool.id_columns
         columns, names = (["row"], zip(itertools.count())) if nameless else (spool.id_columns, spool.read_ids())
         info, data = traits(module).info, described(experiment.data)
-        classes = info.classes if info else None
+        classes = info.classes if info and not info.multi_label else None
         column = data and data.prediction_column or ("class" if classes else "prediction")
         yield Predictions(spool.arrays(), columns, names, classes, column)
 
@@ -129,12 +169,10 @@ def predictions(
 def output_file(experiment: Experiment, output: Path | None, source: Path | None) -> Path:
     info, data = traits(experiment.model).info, described(experiment.data)
     tabular = (info and info.classes) or (data and data.prediction_column)
-    kinds = [".npz"] if info else [".npz", ".csv"]  # the first is the default
-    if tabular:
-        kinds = [".csv", ".npz"]
+    kinds = [".csv", ".npz"] if tabular else [".npz", ".csv"]  # the first is the default
     output = output or Path(f"predictions{kinds[0]}")
     if output.suffix.lower() not in kinds:
-        raise InputError(f"--output must end in {' or '.join(kinds)} for this run, unlike {output}")
+        raise InputError(f"--output must end in {' or '.join(kinds)}, unlike {output}")
     trained_on = [data and data.path, *(experiment.config.get(key) for key in PATHS)]
     for taken in [source, *trained_on]:
         if isinstance(taken, str | Path) and Path(taken).resolve() == output.resolve():
@@ -172,7 +210,7 @@ def predict(weights: Weights | Sequence[Weights], source: str | None, output: Pa
         raise InputError("this data has no test split, and each fold validates on other samples; give --input")
     output = output_file(experiment, output, path)
     with (
-        atomic(output, InputError) as partial,
+        outputs.output(output) as partial,
         mean_predictions(experiment, others, path, None, partial.parent) as made,
     ):
         made.write(partial, output.suffix.lower())

@@ -183,3 +183,68 @@ def test_a_plain_module_that_cannot_be_exported_is_told_what_to_write(model, adv
 def test_a_model_that_was_given_in_python_is_sent_back_there(refused):
     project.fit(overrides=PLAIN, model=TwoInputs())
     assert "run').load(model=...)" in refused("export", "run")
+
+
+class Counting(TwoInputs):
+    def forward(self, x, shift=0):
+        return super().forward(x, shift).view(len(x), -1) + torch.randn(len(x), 1) * 0
+
+
+class Sampling(TwoInputs):
+    def forward(self, x, shift=0):
+        return super().forward(x + torch.randn_like(x), shift)
+
+
+@pytest.mark.parametrize("model", [Counting, Sampling])
+def test_a_forward_that_counts_its_rows_or_draws_noise_takes_any_batch_size(model, cli):
+    module = project.fit(overrides=PLAIN | {"model": f"{__name__}.{model.__name__}"}).load()
+    cli("export", "run")
+    inputs = {"x": torch.randn(7, 6), "shift": torch.randn(7, 3)}
+    outputs = []
+    for forward in (module, torch.export.load("run/model.pt2").module()):
+        torch.manual_seed(0)
+        outputs.append(forward(**inputs))
+    torch.testing.assert_close(*outputs)
+
+
+class BySize(TwoInputs):
+    def forward(self, x, shift=0):
+        return super().forward(x, shift) * (2 if len(x) > 2 else 1)
+
+
+class WhileExported(TwoInputs):
+    def forward(self, x, shift=0):
+        return super().forward(x * 2 if torch.compiler.is_exporting() else x, shift)
+
+
+@pytest.mark.parametrize(("model", "message"), [(BySize, "every batch size alike"), (WhileExported, "other outputs")])
+def test_an_export_that_differs_from_the_model_is_not_kept(model, message, refused):
+    project.fit(overrides=PLAIN | {"model": f"{__name__}.{model.__name__}"})
+    assert message in refused("export", "run", "--output", "out/model.pt2") and not list(Path("out").iterdir())
+
+
+def test_large_onnx_weights_lie_beside_the_file_under_its_name(cli, monkeypatch):
+    monkeypatch.setattr("torch.onnx._internal.exporter._onnx_program._LARGE_MODEL_THRESHOLD", 0)
+    module = project.fit(overrides=PLAIN | {"model": f"{__name__}.Wide"}).load()
+    assert "out/large.onnx.data" in cli("export", "run", "--output", "out/large.onnx")
+    assert sorted(file.name for file in Path("out").iterdir()) == ["large.onnx", "large.onnx.data", "large.onnx.json"]
+    assert Path("out/large.onnx.data").stat().st_size
+    session, x = (
+        pytest.importorskip("onnxruntime").InferenceSession(Path("out").rename("moved") / "large.onnx"),
+        torch.randn(5, 6),
+    )
+    np.testing.assert_allclose(session.run(None, {"x": x.numpy()})[0], module(x).detach(), atol=1e-5)
+
+
+class Wide(plain.Model):
+    def __init__(self):
+        super().__init__()
+        self.more, self.example_input_array = nn.Sequential(nn.Linear(3, 999), nn.Linear(999, 3)), torch.zeros(1, 6)
+
+    def forward(self, x):
+        return self.more(super().forward(x)).view(len(x), 3)
+
+
+def test_only_a_published_model_has_the_hf_format(refused):
+    project.fit(overrides=PLAIN | {"model": f"{__name__}.TwoInputs"})
+    assert "use --format pt2" in refused("export", "run", "--format", "hf") and not Path("run/model.hf").exists()

@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import torch.nn.functional as F
 from PIL import Image
 
 import project
 from project.core.engine.evaluation import Weights
 from project.core.sweeps.ensemble import out_of_fold
 from project.data.readers import table_files
+from project.data.samples import Arrays, SampleData, describe
+from project.tasks.base import Task
 
 from tests.helpers import small
 from tests.made_up import flats, write_images
@@ -58,7 +61,7 @@ def test_arrays_get_arrays(order, files, cli, refused):
         torch.from_numpy(np.load("out.npz")["predictions"]), run.load()(torch.from_numpy(x.astype("f")))
     )
     assert "overwrite the input" in refused("predict", run.path, "--input", "in.npz", "--output", "in.npz")
-    assert ".npz" in refused("predict", run.path, "--input", "in.npz", "--output", "out.csv")
+    assert ".npz" in refused("predict", run.path, "--input", "in.npz", "--output", "out.txt")
     np.savez("in.npz", x=x[:, :4])
     assert "takes (N, 5)" in refused("predict", run.path, "--input", "in.npz")
 
@@ -168,7 +171,9 @@ def test_the_method_to_write_is_named(model, data, words, message, refused):
         (lambda x: 0.5, "holds a float"),
         (lambda x: ["a"] * len(x), "holds a str"),
         (lambda x: (x, x.mean()), "a row for every input"),
-        (lambda x: x.T, "pad its outputs to one shape"),
+        (lambda x: x @ x.T, "pad its outputs to one shape"),
+        (lambda x: x[:, :3].flatten(), "gives 18 rows for a batch of 6 inputs"),
+        (lambda x: torch.stack([x, x]), "gives 2 rows for a batch of 6 inputs"),
     ],
 )
 def test_answers_that_make_no_rows_are_refused(answer, message, refused, monkeypatch):
@@ -185,3 +190,107 @@ def test_folds_of_a_table_give_each_row_once_with_its_own_target(files):
     assert list(out["flat"]) == list(table["flat"]) and list(out["target"]) == pytest.approx(list(table["rent"]))
     expected = np.choose(out["fold"], [run.predict(table)["prediction"] for run in runs])
     np.testing.assert_allclose(out["prediction"], expected, rtol=1e-5)
+
+
+class Flat(Model):
+    def forward(self, x):
+        return super().forward(x) if self.training else super().forward(x).flatten()
+
+
+def test_a_forward_that_gives_several_rows_for_each_input_is_refused(refused):
+    np.save("x.npy", np.zeros((4, 6)))
+    assert "12 rows for a batch of 4" in refused("predict", plain_run(Flat, Data).path, "--input", "x.npy")
+
+
+def scaled(self, batch, dataloader_idx):
+    x, y = batch
+    return (x - 1) * self.factor, y.long()
+
+
+class ScalingData(Data):
+    on_after_batch_transfer = scaled
+
+    def setup(self, stage):
+        super().setup(stage)
+        if stage == "fit":
+            self.factor = 3
+
+
+class ScalingModel(Model):
+    on_before_batch_transfer, factor = scaled, 3
+
+
+class NamedData(Data):
+    def loader(self, dataset, **options):
+        return super().loader([{"id": "a", "y": y, "x": x} for x, y in dataset], **options)
+
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        batch["x"] = (batch["x"] - 1) * 3
+        return (batch["x"], batch["y"]) if self.trainer.training else batch
+
+
+@pytest.mark.filterwarnings("ignore:You have overridden")
+@pytest.mark.parametrize(("model", "data"), [(Model, ScalingData), (ScalingModel, Data), (Model, NamedData)])
+def test_new_inputs_go_through_the_batch_transfer_hooks(model, data):
+    run, x = plain_run(model, data), torch.randn(8, 6)  # the last batch has two rows, and so unpacks as a pair
+    np.save("x.npy", x.numpy())
+    np.testing.assert_allclose(run.predict("x.npy").iloc[:, 1:], run.load()((x - 1) * 3).detach(), atol=1e-6)
+
+
+class Tags(SampleData):
+    def load(self):
+        x = torch.randn(12, 4, generator=torch.Generator().manual_seed(0))
+        return describe({split: Arrays(x, (x[:, :3] > 0).float()) for split in ("train", "val")}, ["a", "b", "c"])
+
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        batch.x = -batch.x
+        return batch
+
+
+class MultiLabel(Task):
+    def loss(self, output, y):
+        return F.binary_cross_entropy_with_logits(output, y)
+
+    def prediction(self, output):
+        return output.sigmoid()
+
+
+def test_a_task_with_several_labels_writes_a_column_for_each(cli):
+    parts = {"model": f"{__name__}.MultiLabel", "model.network": "torch.nn.Linear", "data": f"{__name__}.Tags"}
+    run, x = project.fit([], parts | {"trainer.max_steps": 2}), Tags().splits["val"].x
+    np.save("x.npy", x.numpy())
+    for source in ([], ["--input", "x.npy"]):
+        cli("predict", run.path, *source, "--output", "out.csv")
+        out = pd.read_csv("out.csv")
+        assert list(out) == ["row", "prediction_0", "prediction_1", "prediction_2"]
+        np.testing.assert_allclose(out.iloc[:, 1:], run.load()(-x).sigmoid().detach(), rtol=1e-5)
+
+
+class Masks(SampleData):
+    def load(self):
+        x = torch.randn(6, 3, 4, 5, generator=torch.Generator().manual_seed(0))
+        return describe({split: Arrays(x, x.argmax(1)) for split in ("train", "val")}, ["a", "b", "c"])
+
+
+def pixelwise(inputs: int, outputs: int) -> torch.nn.Module:
+    return torch.nn.Conv2d(inputs, outputs, 1)
+
+
+def test_predicted_masks_score_what_the_run_says(cli):
+    run = project.fit(
+        [], {"model.network": f"{__name__}.pixelwise", "data": f"{__name__}.Masks", "trainer.max_steps": 2}
+    )
+    cli("predict", run.path, "--output", "out.npz")
+    probabilities = np.load("out.npz")["predictions"]
+    np.testing.assert_allclose(probabilities.sum(1), 1, rtol=1e-5)
+    right = probabilities.argmax(1) == Masks().splits["val"].y.numpy()
+    assert right.mean() == pytest.approx(run.summary["final"]["val/accuracy"])
+
+
+@pytest.mark.parametrize("recipe", ["npz_classifier", "npz_regressor", "image_folder"])
+def test_held_out_samples_are_named_as_in_their_source(recipe, files):
+    run = project.fit(recipe, small(recipe, files))
+    held_out, whole = run.predict(), run.predict(small(recipe, files)["data.path"])
+    held_out, whole = (frame.set_index(frame.columns[0]) for frame in (held_out, whole))
+    assert len(held_out) < len(whole)
+    pd.testing.assert_frame_equal(held_out, whole.loc[held_out.index], atol=1e-5)
