@@ -11,7 +11,7 @@ FOUND := $(shell $(BIN)/python $(VERSION))
 ASKED := $(if $(filter command,$(origin PYTHON)),$(shell $(PYTHON) $(VERSION)),$(FOUND))
 VENV := $(if $(filter $(ASKED),$(FOUND)),,venv)
 
-.PHONY: run install test quick lowest exhaustive lint format notebooks venv
+.PHONY: run install test quick lowest exhaustive lint format notebooks docs venv
 
 # The RECIPE of `make run`, and the targets that only this repository has.
 -include own.mk
@@ -48,6 +48,9 @@ format: install
 notebooks: install
 	$(BIN)/python notebooks/refresh.py
 
+docs: install
+	$(BIN)/python docs/build.py
+
 venv:
 	@test -n "$$($(PYTHON) $(VERSION))" || \
 		{ echo "error: $(PYTHON) is not Python 3.11 or newer; name one, as in: make PYTHON=python3.12" >&2; exit 2; }
@@ -58,7 +61,7 @@ venv:
 	touch $@
 
 .venv/.all: pyproject.toml constraints.txt $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,hf,notebooks,onnx]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,docs,hf,notebooks,onnx]"
 	touch $@ .venv/.run
 
 $(LOWEST)/.all: pyproject.toml

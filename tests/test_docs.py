@@ -1,4 +1,5 @@
 import re
+import runpy
 import shlex
 import shutil
 import sys
@@ -62,6 +63,19 @@ def test_links_lead_somewhere_and_both_indexes_link_the_page(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
     for index in (ROOT / "README.md", ROOT / "docs/README.md"):
         assert page.name == "README.md" or f"({page.relative_to(index.parent)})" in index.read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_the_site_has_the_docstrings_and_fails_on_a_broken_link(capsys):
+    pytest.importorskip("sphinx")
+    pages = Path(shutil.copytree(ROOT / "docs", "pages"))
+    with open(pages / "guides/runs.md", "a") as page:
+        page.write("\n[a page](nowhere.md) and [a heading](resuming.md#no-such-heading)\n")
+    assert runpy.run_path(str(pages / "build.py"))["build"](pages, Path("site")) == 1
+    complaints = capsys.readouterr().err
+    assert "nowhere" in complaints and "no-such-heading" in complaints
+    assert "Called with the parameter groups" in Path("site/reference/python.html").read_text()
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from project.core.settings.compose import PACKAGE
 from project.scaffold.starts import write_users_part
 from project.scaffold.writing import files_in, write_merged_part
 
-MADE_LATER = ("data", "dist", "runs", "samples", "wandb")  # folders that a project gets, or that git is to ignore
+MADE_LATER = ("build", "data", "dist", "runs", "samples", "wandb")  # folders that a project gets, or that git ignores
 
 
 def check(folder: Path) -> None:
