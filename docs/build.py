@@ -16,11 +16,11 @@ from pathlib import Path
 
 from sphinx.cmd.build import build_main
 
-import project
-from project.core.settings.compose import ROOT, recipes
+from project import Run
+from project.core.settings.compose import PACKAGE, ROOT, recipes
 
 SITE = ROOT / "build" / "docs"
-NAME = project.__name__
+NAME = PACKAGE.name
 SETTINGS = {
     "html_title": NAME,
     "html_theme": "furo",
@@ -45,7 +45,7 @@ MADE_PAGES = """\
 
 def documented(texts: list[str]) -> dict[str, object]:
     """The package's classes and functions that these texts name, its `__all__`, and the bases that add arguments."""
-    names = {f"{NAME}.{name}" for name in project.__all__}
+    names = {f"{NAME}.{name}" for name in pkgutil.resolve_name(NAME).__all__}
     for text in texts:
         names.update(re.findall(rf"\b{NAME}(?:\.\w+)+", text))
         for module, members in re.findall(rf"from ({NAME}[\w.]*) import (.+)", text):
@@ -57,7 +57,7 @@ def documented(texts: list[str]) -> dict[str, object]:
             member = pkgutil.resolve_name(name)
             if (inspect.isclass(member) or inspect.isfunction(member)) and "." not in member.__qualname__:
                 found.setdefault(member, name)
-    for base in [base for member in found.keys() - {project.Run} for base in getattr(member, "__mro__", ())]:
+    for base in [base for member in found.keys() - {Run} for base in getattr(member, "__mro__", ())]:
         if base.__module__.startswith(f"{NAME}.") and "__init__" in vars(base):
             found.setdefault(base, f"{base.__module__}.{base.__name__}")
     # In order of module, with the core's last.
@@ -71,7 +71,7 @@ def python_page(texts: list[str]) -> str:
         lines.append(f"## `{module}`")
         for name, member in members:
             directive = f".. auto{'class' if inspect.isclass(member) else 'function'}:: {name}"
-            inherited = "\n   :inherited-members:" if member is project.Run else ""
+            inherited = "\n   :inherited-members:" if member is Run else ""
             lines.append(f"```{{eval-rst}}\n{directive}{inherited}\n```")
     return "\n\n".join(lines)
 
