@@ -46,6 +46,10 @@ class Traits:
         samples = samples_in(batch, drawn)
         return samples, samples
 
+    def has_schedule(self, trainer: Trainer) -> bool:
+        """Whether the learning rate follows a plan."""
+        return any(not config.reduce_on_plateau for config in trainer.lr_scheduler_configs)
+
     def check(self, trainer: Trainer, data: LightningDataModule | None) -> None:
         """Raise an InputError for what would otherwise fail only once the run folder exists."""
 

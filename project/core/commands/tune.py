@@ -1,12 +1,15 @@
-"""Find the fastest split of the batch that fits in memory, and a learning rate. Writes them as an overlay."""
+"""Find the fastest split of the batch and a learning rate, or the steps that spend a budget. Writes an overlay."""
 
 import json
 import math
 import os
+import tempfile
+from argparse import Namespace
 from pathlib import Path
 
 from ..errors import InputError, at_least
-from ..runs.files import atomic
+from ..runs.files import writing
+from ..runs.outputs import output, refuse_foreign
 from ..runs.terminal import command, notice, print_table, show
 from ..settings.compose import Settings, compose, find, nest, sections_of
 from ..settings.yaml_text import to_yaml
@@ -49,7 +52,7 @@ def choose_rate(settings: Settings, steps: int, picture: Path) -> Settings:
         notice("the rate stays as it is, as `training_step` returns no finite loss")
         return {}
     rate = test.choice()
-    with atomic(picture, InputError) as partial:
+    with output(picture) as partial:
         against_rate(test.rates, test.losses, test.smoothed(), rate).savefig(partial, format="png")
     print(f"       see {show(picture)}")
     if rate is None:
@@ -58,12 +61,40 @@ def choose_rate(settings: Settings, steps: int, picture: Path) -> Settings:
     return tune.scaled_rates(settings, rate)
 
 
+def choose_settings(settings: Settings, args: Namespace) -> tuple[Settings, Settings]:
+    """The whole settings as they were, and what to change in them."""
+    warm_up()
+    import_lightning()
+    from ..engine.training import prepare
+    from ..settings.config import resolve
+    from ..sweeps.sweep import without_launcher
+
+    with without_launcher():
+        config = resolve(settings)
+        prepare(config)
+        before = config.settings
+        found = choose_split(before, args.memory * GB)
+        found |= choose_rate(before | found, args.steps, args.output.with_suffix(".png"))
+    if not found:
+        raise InputError("there is nothing to tune in this config, for the reasons above")
+    return before, found
+
+
+def choose_length(settings: Settings, seconds: float | None, flops: float | None) -> tuple[Settings, Settings] | None:
+    import_lightning()
+    from ..profiling.budget import Budget, spend
+
+    return spend(settings, Budget(seconds, flops))
+
+
 def main(words: list[str]) -> None:
     parser = Parser("tune", __doc__, settings=True)
     parser.add_config()
     parser.add_argument("--output", type=as_path, required=True, metavar="OVERLAY", help="the picture goes beside it")
     parser.add_argument("--steps", type=int, default=100, metavar="N", help="of the rate's range test (default: 100)")
     parser.add_argument("--memory", type=float, default=math.inf, metavar="GB", help="the most that a step may take")
+    parser.add_argument("--seconds", type=float, metavar="S", help="find only the steps that train for so long")
+    parser.add_argument("--flops", type=float, metavar="F", help="or those that take so many operations, such as 1e15")
     args = parser.parse(words)
     at_least(30, steps=args.steps)
     at_least(0, memory=args.memory)
@@ -72,21 +103,16 @@ def main(words: list[str]) -> None:
         raise InputError(f"--output is the overlay's file, such as tuned.yaml, unlike {args.output}")
     if os.path.realpath(args.output) in [os.path.realpath(find(source)) for source in args.config]:
         raise InputError(f"--output would overwrite the config {args.output}; pick another name")
-    warm_up()
-    import_lightning()
-    from ..engine.training import prepare
-    from ..settings.config import resolve
-    from ..sweeps.sweep import without_launcher
-
-    with without_launcher(), atomic(args.output, InputError) as partial:
-        partial.touch()  # a place that cannot be written is refused now
-        config = resolve(settings)
-        prepare(config)
-        before = config.settings
-        found = choose_split(before, args.memory * GB)
-        found |= choose_rate(before | found, args.steps, args.output.with_suffix(".png"))
-        if not found:
-            raise InputError("there is nothing to tune in this config, for the reasons above")
+    with writing(args.output, InputError):  # a place that cannot be written is refused before the work
+        refuse_foreign(args.output)
+        args.output.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=args.output.parent).close()
+    budgeted = args.seconds is not None or args.flops is not None
+    tuned = choose_length(settings, args.seconds, args.flops) if budgeted else choose_settings(settings, args)
+    if not tuned:
+        return
+    before, found = tuned
+    with output(args.output) as partial:
         partial.write_text(to_yaml(nest(found)), encoding="utf-8")
     print()
     print_table(["", "was", "now"], [[key, before[key], value] for key, value in found.items()])

@@ -21,6 +21,7 @@ from .callbacks.losses import Losses
 from .callbacks.record import Record
 from .callbacks.steps import Steps
 from .callbacks.throughput import Throughput
+from .callbacks.time_limit import TimeLimit
 from .checkpoint_io import AtomicCheckpointIO
 from .checkpoints import Checkpoints
 from .cycle import Cycle
@@ -108,6 +109,8 @@ def make_trainer(
     logger = trainer.find(Record).logger
     trainer.loggers = [logger] if flags["fast_dev_run"] else [*trainer.loggers, logger]
     check_strategy(trainer, flags)
+    if trainer.has_time_limit:
+        trainer.callbacks.append(TimeLimit())
     if trainer.world_size > 1:
         trainer.callbacks.append(Unfrozen())
     return trainer

@@ -13,7 +13,7 @@ from ..errors import InputError, blamed_on
 from ..protocols import Rows, Traits
 from .base import TaskInterface
 from .inheriting import inherit
-from .optimizers import grouped_optimizer
+from .optimizers import Scheduler, grouped_optimizer
 
 # The first pattern that matches a setting gives the reason why it cannot change on resume, or None if it can.
 FIXED: dict[str, str | None] = {
@@ -51,6 +51,10 @@ class TaskTraits(Traits):
 
     def size(self, batch: Batch, drawn: int | None = None) -> tuple[int, int | Tensor]:
         return (len(batch), self.module.count(batch)) if batch.real else (0, 0)
+
+    def has_schedule(self, trainer: Trainer) -> bool:
+        ours = any(isinstance(config.scheduler, Scheduler) for config in trainer.lr_scheduler_configs)
+        return self.module.schedule is not None if ours else super().has_schedule(trainer)
 
     def check(self, trainer: Trainer, data: object) -> None:
         task = self.module

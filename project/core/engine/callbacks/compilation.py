@@ -15,6 +15,7 @@ from ...callback import CoreCallback
 from ...errors import InputError
 from ...protocols import described, traits
 from ..internals import Trainer
+from .flops import Flops
 
 WITHOUT_CUDA_GRAPHS = {"reduce-overhead": None, "max-autotune": "max-autotune-no-cudagraphs"}
 VARIES = -1  # in place of the size of an axis that has had several
@@ -96,7 +97,8 @@ class Compile(CoreCallback):
         self.undo.append(partial(vars(owner).pop, name, None))
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int) -> None:
-        self.eager = self.rows is not None and len(batch) != self.rows
+        counted = self.mode and trainer.find(Flops).counter  # CUDA graphs and autotuned kernels would hide their work
+        self.eager = bool(counted) or self.rows is not None and len(batch) != self.rows
 
     def on_before_backward(self, trainer: Trainer, module: LightningModule, loss: torch.Tensor) -> None:
         if not (self.ran or self.eager):
