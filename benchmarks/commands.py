@@ -3,6 +3,7 @@
 import json
 import shutil
 import statistics
+import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import project
 from project.core.runs.folder import read_rows, write_config
 from project.core.settings.compose import nest
 
-from benchmarks.timing import in_turns, python, row, spread, timed
+from benchmarks.timing import in_turns, python, row, spread, timed, within
 from tests.toy import TOY
 
 STOCK = """
@@ -60,3 +61,11 @@ def rows() -> Iterator[str]:
         ("the table and the figure of 200 runs of 400 rows each", "", times["paper"], 5),
     ]:
         yield row(work, baseline, spread(ours, "s"), "", f"under {limit} s", statistics.median(ours) < limit)
+
+    with (run.path / "metrics.jsonl").open("w") as file:
+        file.writelines(json.dumps(last | {"step": step}) + "\n" for step in range(200_000))
+    tracemalloc.start()
+    run.plot().savefig("curves.png")
+    peak, size = tracemalloc.get_traced_memory()[1], (run.path / "metrics.jsonl").stat().st_size
+    tracemalloc.stop()
+    yield within("memory of a plot of 200,000 rows, against their file", [size], [peak], "MiB", 1)
