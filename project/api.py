@@ -4,17 +4,19 @@ A `config` is a recipe's name, a path, or a list of them; `overrides` has the co
 """
 
 import signal
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from project.core.errors import InputError
+from project.core.errors import InputError, RunError
 from project.core.runs.folder import RunFolder
-from project.core.settings.compose import Settings, Source, compose, flatten, merge, name_of
+from project.core.runs.wording import for_caller
+from project.core.settings.compose import Settings, Source, compose, flatten, merge, name_of, under
 
 if TYPE_CHECKING:
     from lightning import LightningDataModule, LightningModule, Trainer
+    from lightning.pytorch.utilities.types import EVAL_DATALOADERS, TRAIN_DATALOADERS
     from pandas import DataFrame
     from torch.nn import Module
     from torch.utils.data import Dataset
@@ -35,97 +37,32 @@ SUPERVISED = {
 }
 
 
-class Run(RunFolder):
-    """A stored run."""
+class Objects(TypedDict, total=False):
+    """What Python can give in the place of a recipe's parts. A run cannot store them, so each call needs them again.
 
-    def load(
-        self,
-        checkpoint: str = "best",
-        *,
-        raw: bool = False,
-        network: "Module | None" = None,
-        model: "LightningModule | None" = None,
-    ) -> Any:
-        """The model in eval mode, with the averaged weights if there are any and `raw` is not set.
+    `model`, `network` and `datamodule` may be a class or a function. That is called once the seed is set, whereas an
+    object that is built already keeps the weights that it has.
+    """
 
-        A run that was given its `network` or its `model` in Python needs one of the same shape here.
-        """
-        from project.core.engine.evaluation import load
-
-        return load(self, checkpoint, raw, _objects(network, model=model))
-
-    def predict(
-        self,
-        source: "DataFrame | Source | None" = None,
-        checkpoint: str = "best",
-        *,
-        network: "Module | None" = None,
-        model: "LightningModule | None" = None,
-        datamodule: "LightningDataModule | None" = None,
-    ) -> "DataFrame":
-        """The rows of `predict --output x.csv`, for a frame (whose index they keep), a path, or the held-out data.
-
-        Objects that `fit` was given are needed again.
-        """
-        from project.core.engine.evaluation import Weights
-        from project.core.inference.predict import predict_frame
-
-        objects = _objects(network, model=model, datamodule=datamodule)
-        return predict_frame(Weights.of_run(self.path, checkpoint, {}), source, objects)
-
-
-def _objects(
-    network: Any = None, dataset: Any = None, val_dataset: Any = None, model: Any = None, datamodule: Any = None
-) -> Settings:
-    from lightning import LightningDataModule, LightningModule
-
-    for name, value, kind in (("model", model, LightningModule), ("datamodule", datamodule, LightningDataModule)):
-        if value is not None and not isinstance(value, kind):
-            other = "a plain nn.Module is a `network`" if name == "model" else "a Dataset is a `dataset`"
-            raise InputError(f"`{name}` must be a lightning.{kind.__name__}, not a {type(value).__name__}; {other}")
-    if (model is not None and network is not None) or (datamodule is not None and dataset is not None):
-        raise InputError("`model` takes the place of `network`, and `datamodule` of `dataset`; give one of each pair")
-    factory = None if network is None else lambda inputs, outputs: network
-    given = {"model.network": factory, "data.train": _as_dataset(dataset), "data.val": _as_dataset(val_dataset)}
-    given |= {"model": model, "data": datamodule}
-    return {key: value for key, value in given.items() if value is not None}
-
-
-def _as_dataset(samples: Any) -> Any:
-    """A list, or anything else with indexing and a length, will do, as it does for a DataLoader."""
-    from torch.utils.data import Dataset, Subset
-
-    if samples is None or isinstance(samples, Dataset):
-        return samples
-    if not (hasattr(samples, "__getitem__") and hasattr(samples, "__len__")):
-        raise InputError(f"a data set needs indexing and a length, which a {type(samples).__name__} lacks")
-    return Subset(samples, range(len(samples)))
-
-
-def _settings(config: Configs, overrides: Overrides, objects: Settings) -> Settings:
-    from project.core.settings.signatures import info_parameter
-
-    given = compose([], overrides)
-    plain = "model" in objects or (given.get("model") and not info_parameter(given))
-    settings = compose(config) or ({} if plain else SUPERVISED)
-    settings = {key: value for key, value in settings.items() if key.partition(".")[0] not in objects}
-    if "model.network" in objects:
-        settings = merge(settings, {"model.network": None})
-    if "data.train" in objects:
-        sampling: Settings = {"data.replacement": not config}
-        sampling |= {key: settings[key] for key in ("data.batch_size", "data.replacement") if key in settings}
-        settings = merge(settings, {"data": "project.data.datasets.Datasets", **sampling})
-    elif "data.val" in objects:
-        raise InputError("`val_dataset` needs a `dataset` to train on beside it")
-    return compose([], overrides, settings)
+    model: "LightningModule | Callable[[], LightningModule]"
+    network: "Module | Callable[..., Module]"  # for a recipe's task; it may take the sizes of the input and the output
+    datamodule: "LightningDataModule | Callable[[], LightningDataModule]"
+    train_dataloaders: "TRAIN_DATALOADERS"
+    val_dataloaders: "EVAL_DATALOADERS"
+    dataset: "Dataset[Any]"
+    val_dataset: "Dataset[Any]"
+    test_dataset: "Dataset[Any]"
 
 
 @contextmanager
-def _interruptible() -> Iterator[None]:
-    """Ctrl-C reaches the caller as the KeyboardInterrupt that a notebook expects."""
+def _for_python() -> Iterator[None]:
+    """An error names arguments instead of options, and Ctrl-C is the KeyboardInterrupt that a notebook expects."""
     handler = signal.getsignal(signal.SIGINT)
     try:
         yield
+    except (InputError, RunError) as error:
+        error.args = tuple(for_caller(part) if isinstance(part, str) else part for part in error.args)
+        raise
     except SystemExit as stop:
         if getattr(stop, "signum", None) != signal.SIGINT and not isinstance(stop.__context__, KeyboardInterrupt):
             raise
@@ -134,35 +71,114 @@ def _interruptible() -> Iterator[None]:
         raise KeyboardInterrupt from None
 
 
-def fit(
-    config: Configs = (),
-    overrides: Overrides = None,
-    *,
-    network: "Module | None" = None,
-    dataset: "Dataset[Any] | None" = None,
-    val_dataset: "Dataset[Any] | None" = None,
-    model: "LightningModule | None" = None,
-    datamodule: "LightningDataModule | None" = None,
-) -> Run:
-    """Train into a new run folder. Each of the objects takes the place of the recipe's, and needs no recipe."""
+class Run(RunFolder):
+    """A stored run. Its methods need the objects again that `fit` was given."""
+
+    @_for_python()
+    def load(self, checkpoint: str = "best", *, raw: bool = False, **objects: Unpack[Objects]) -> Any:
+        """The model in eval mode, with the averaged weights if there are any and `raw` is not set."""
+        from project.core.engine.evaluation import load
+
+        return load(self, checkpoint, raw, _objects(objects))
+
+    @_for_python()
+    def predict(
+        self,
+        source: "DataFrame | Source | None" = None,
+        checkpoint: str = "best",
+        *,
+        overrides: Overrides = None,
+        dataloaders: "EVAL_DATALOADERS | None" = None,
+        **objects: Unpack[Objects],
+    ) -> "DataFrame":
+        """The rows that `predict` writes to a CSV, for a frame (whose index they keep), a path, or the held-out data."""
+        from project.core.engine.evaluation import Weights
+        from project.core.inference.predict import predict_frame
+
+        weights = Weights.of_run(self.path, checkpoint, dict(overrides or {}))
+        return predict_frame(weights, source, _objects(objects, dataloaders))
+
+    def validate(
+        self,
+        checkpoint: str = "best",
+        *,
+        overrides: Overrides = None,
+        dataloaders: "EVAL_DATALOADERS | None" = None,
+        **objects: Unpack[Objects],
+    ) -> dict[str, float]:
+        """The metrics on the validation data, or on `dataloaders`. They are stored as the command stores them."""
+        return self._evaluate("val", checkpoint, overrides, _objects(objects, dataloaders))
+
+    def test(
+        self,
+        checkpoint: str = "best",
+        *,
+        overrides: Overrides = None,
+        dataloaders: "EVAL_DATALOADERS | None" = None,
+        **objects: Unpack[Objects],
+    ) -> dict[str, float]:
+        """As `validate`, on the test data."""
+        return self._evaluate("test", checkpoint, overrides, _objects(objects, dataloaders))
+
+    @_for_python()
+    def _evaluate(self, split: str, checkpoint: str, overrides: Overrides, objects: Settings) -> dict[str, float]:
+        from project.core.engine.evaluation import Weights, evaluate
+
+        return evaluate(Weights.of_run(self.path, checkpoint, dict(overrides or {})), split, objects) or {}
+
+
+def _objects(objects: Objects, dataloaders: Any = None) -> Settings:
+    from project.core.engine.given import by_key
+
+    return by_key(objects, dataloaders)
+
+
+def _settings(config: Configs, overrides: Overrides, objects: Settings) -> Settings:
+    from project.core.engine.given import has_loaders, is_plain
+    from project.core.settings.signatures import info_parameter
+
+    given = compose([], overrides)
+    replaced = {"model", "data"} & objects.keys() | ({"data"} if has_loaders(objects) else set())
+    for key in given:
+        if key.partition(".")[0] in replaced:
+            raise InputError(
+                f"{key} cannot be set for an object from Python; give it to the constructor, "
+                "as in `model=lambda: Net(lr=0.1)`"
+            )
+    plain = "model" in objects or (given.get("model") and not info_parameter(given))
+    settings = compose(config) or ({} if plain else SUPERVISED)
+    settings = {key: value for key, value in settings.items() if key.partition(".")[0] not in replaced}
+    if "model.network" in objects:
+        settings = merge(settings, {"model.network": None})
+    if "data.train" in objects:
+        data = {name: value for name, value in under(settings, "data").items() if name in ("batch_size", "replacement")}
+        if is_plain(objects["model"]) if "model" in objects else not info_parameter(compose([], overrides, settings)):
+            kind = "project.core.data.plain.PlainDatasets"
+            data.pop("replacement", None)
+        else:
+            kind, data = "project.data.datasets.Datasets", {"replacement": not config} | data
+        settings = merge(settings, {"data": kind} | {f"data.{name}": value for name, value in data.items()})
+    elif objects.keys() & {"data.val", "data.test"}:
+        raise InputError("`val_dataset` and `test_dataset` need a `dataset` to train on beside them")
+    return compose([], overrides, settings)
+
+
+@_for_python()
+def fit(config: Configs = (), overrides: Overrides = None, **objects: Unpack[Objects]) -> Run:
+    """Train into a new run folder.
+
+    Objects take the place of the recipe's parts, and need no recipe: `model=` or `network=`, with `datamodule=`, with
+    `train_dataloaders=` and `val_dataloaders=`, or with `dataset=`, `val_dataset=` and `test_dataset=`. Give a model
+    as a class or a function, so that the seed decides its first weights.
+    """
     from project.core.engine import fitting
 
-    objects = _objects(network, dataset, val_dataset, model, datamodule)
-    with _interruptible():
-        return Run(fitting.fit(_settings(config, overrides, objects), name_of(config), objects))
+    given = _objects(objects)
+    return Run(fitting.fit(_settings(config, overrides, given), name_of(config), given))
 
 
-def resume(
-    run: Source | Run,
-    overrides: Overrides = None,
-    *,
-    network: "Module | None" = None,
-    dataset: "Dataset[Any] | None" = None,
-    val_dataset: "Dataset[Any] | None" = None,
-    model: "LightningModule | None" = None,
-    datamodule: "LightningDataModule | None" = None,
-    inexact: bool = False,
-) -> Run:
+@_for_python()
+def resume(run: Source | Run, overrides: Overrides = None, *, inexact: bool = False, **objects: Unpack[Objects]) -> Run:
     """Go on with a stopped run. Objects that `fit` was given are needed again.
 
     With `inexact`, it also goes on where an exact resume is refused, and its metadata says why.
@@ -171,28 +187,32 @@ def resume(
 
     stored = RunFolder(run)
     settings = compose([], overrides, flatten(stored.config))
-    objects = _objects(network, dataset, val_dataset, model, datamodule)
-    with _interruptible():
-        return Run(fitting.resume(stored, settings, objects, inexact=inexact))
+    return Run(fitting.resume(stored, settings, _objects(objects), inexact=inexact))
 
 
-def build(config: Configs, overrides: Overrides = None) -> "tuple[Trainer, Any, Any]":
+@_for_python()
+def check(config: Configs = (), overrides: Overrides = None, **objects: Unpack[Objects]) -> bool:
+    """Train a few steps on copies of the objects, leaving no run, and print whether a resume is exact and whether
+    every parameter is updated. Returns whether all is well."""
+    from project.core.profiling.check import report
+
+    given = _objects(objects)
+    return report(_settings(config, overrides, given), given)
+
+
+@_for_python()
+def build(config: Configs = (), overrides: Overrides = None, **objects: Unpack[Objects]) -> "tuple[Trainer, Any, Any]":
     """The parts, to change by hand. `trainer.fit(task, data)` then makes an ordinary run folder."""
     from project.core.engine.fitting import new_training
 
-    training = new_training(compose(config, overrides), name_of(config))
+    given = _objects(objects)
+    settings = _settings(config, overrides, given) if given else compose(config, overrides)
+    training = new_training(settings, name_of(config), given)
     return training.trainer, training.model, training.data
 
 
 def train_iter(
-    config: Configs = (),
-    overrides: Overrides = None,
-    *,
-    network: "Module | None" = None,
-    dataset: "Dataset[Any] | None" = None,
-    val_dataset: "Dataset[Any] | None" = None,
-    model: "LightningModule | None" = None,
-    datamodule: "LightningDataModule | None" = None,
+    config: Configs = (), overrides: Overrides = None, **objects: Unpack[Objects]
 ) -> "Generator[Stats, None, Run]":
     """`fit`, pausing after each optimizer step to yield (iter, loss, model, avg_model, optimizer, scheduler).
 
@@ -200,10 +220,12 @@ def train_iter(
     """
     from project.core.engine.stepping import iterate
 
-    objects = _objects(network, dataset, val_dataset, model, datamodule)
-    return Run((yield from iterate(_settings(config, overrides, objects), name_of(config), objects)))
+    with _for_python():
+        given = _objects(objects)
+        return Run((yield from iterate(_settings(config, overrides, given), name_of(config), given)))
 
 
+@_for_python()
 def compare(*paths: Source | Run, by_seed: bool = False) -> "DataFrame":
     """A row for each run under `paths`, best first; with `by_seed`, one for each setting, with the spread over seeds."""
     import pandas
@@ -214,6 +236,7 @@ def compare(*paths: Source | Run, by_seed: bool = False) -> "DataFrame":
     return pandas.DataFrame(comparison.over_seeds() if by_seed else comparison.rows())
 
 
+@_for_python()
 def sweep(
     config: Configs,
     grid: Mapping[str, Sequence[Any] | str],
@@ -229,6 +252,5 @@ def sweep(
     """Run every combination in `grid`, or `draws` or a `search` from it, into `run_dir`. Returns `compare` of them."""
     from project.core.sweeps.sweep import Sweep
 
-    with _interruptible():
-        Sweep(compose(config, overrides), grid, Path(run_dir), draws, seed, parallel, search, folds).run()
+    Sweep(compose(config, overrides), grid, Path(run_dir), draws, seed, parallel, search, folds).run()
     return compare(run_dir)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+COMMAND_LINE = "PROJECT_COMMAND"  # in the environment while a command runs, so that the processes that it spawns know
 # Ctrl-C, a job scheduler's two warnings, and a closed terminal. Windows has the first two only.
 STOPPING = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP")]
 
@@ -19,6 +20,10 @@ def signals_to_handle() -> list[signal.Signals]:
 class InputError(ValueError):
     """Something that the user gave is wrong. The message names the cause and the fix. Exit status 2."""
 
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows: the message, as on the command line."""
+        return [f"InputError: {self}"]
+
 
 class RunError(RuntimeError):
     """A run cannot go on, for a known reason. Exit status 1."""
@@ -29,10 +34,10 @@ class NotFinite(RunError):
 
     def __init__(self, fault: str, step: int, cause: str = "") -> None:
         super().__init__(fault, step, cause)
-        self.fault, self.step, self.cause = fault, step, cause
+        self.fault, self.step = fault, step
 
     def __str__(self) -> str:
-        return f"{self.fault}; lower the learning rate, clip gradients, or check the data\n{self.cause}".strip()
+        return f"{self.fault}; lower the learning rate, clip gradients, or check the data\n{self.args[2]}".strip()
 
 
 class Interrupted(SystemExit):

@@ -10,10 +10,6 @@ def main(words: list[str]) -> int:
     args = parser.parse(words)
     settings = compose(args.config, args.overrides)
     import_lightning()
-    from ..profiling.check import check
+    from ..profiling.check import report
 
-    failed = False
-    for good, finding in check(settings):
-        print("ok     " if good else "FAULT  ", finding.replace("\n", "\n       "), sep="", flush=True)
-        failed |= not good
-    return int(failed)
+    return int(not report(settings))

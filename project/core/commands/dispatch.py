@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from ..errors import InputError, Interrupted, RunError, signals_to_handle, suggestion
+from ..errors import COMMAND_LINE, InputError, Interrupted, RunError, signals_to_handle, suggestion
 
 Commands = Mapping[str, tuple[str, str]]  # by name: the module that runs it, and its line of help
 
@@ -28,6 +28,7 @@ def dispatch(commands: Commands, argv: Sequence[str]) -> int:
     # A launcher kills a job as soon as one rank fails. Where all ranks stop together, each machine's first alone
     # reports it, and so has the time to close the run.
     speaks = os.environ.get("LOCAL_RANK", os.environ.get("SLURM_PROCID", "0")) == "0"
+    os.environ[COMMAND_LINE] = name
     try:
         if name not in commands:
             raise InputError(f"unknown command {name}{suggestion(name, commands) or '; see --help'}")
@@ -49,6 +50,8 @@ def dispatch(commands: Commands, argv: Sequence[str]) -> int:
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    finally:
+        os.environ.pop(COMMAND_LINE, None)
 
 
 def run_and_exit(main: Callable[[Sequence[str]], int]) -> NoReturn:

@@ -15,6 +15,7 @@ from ..errors import NotFinite
 from ..runs.folder import RunFolder
 from ..runs.terminal import notice
 from ..settings.config import Config, resolve
+from .given import built_already
 from .start import from_last_checkpoint
 from .throwaway import throwaway
 from .training import prepare
@@ -87,7 +88,7 @@ class Watch(CoreCallback):
 
 def explain(error: NotFinite, config: Config, run: RunFolder) -> NotFinite:
     start = from_last_checkpoint(config, run)
-    if not start.checkpoint and config.objects.keys() & {"model", "model.network"}:
+    if not start.checkpoint and built_already(config):
         return error  # its first weights are gone
     notice(f"{error.fault}; replaying it to find the cause, for {SECONDS} s at most")
     watch = Watch(error.step)

@@ -10,12 +10,16 @@ from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from tqdm import tqdm
 
-from ..protocols import Generates, described, traits
-from ..runs.terminal import command, how_to_resume, near, print_table, show
+from ..protocols import Generates, described, has_loader, traits
+from ..runs.folder import read_rows
+from ..runs.live import LiveCurves, in_notebook
+from ..runs.terminal import advice, near, print_table, show
+from ..runs.wording import for_caller
 from .callbacks.record import Record, parameters_of
 from .callbacks.steps import Steps
 from .callbacks.throughput import Throughput
 from .internals import Trainer
+from .monitor import USUAL
 
 SECONDS = 10  # between two plain lines of progress
 NOTABLE = ("train/epoch_loss", "val/loss", "val/accuracy", "val/bpb")  # a step that has one of these gets a line
@@ -28,6 +32,7 @@ class Display:
         self.steps, self.record, self.throughput, self.progress = steps, record, throughput, progress
         self.notes = notes  # about the model
         self.bar: tqdm[Any] | None = None
+        self.curves: LiveCurves | None = None  # a notebook has these in the place of the bar
 
     @property
     def folder(self) -> str:
@@ -43,11 +48,11 @@ class Display:
         print(f"run    {self.folder}")
         print(f"model  {', '.join(names)}, {parameters_of(module):,} parameters")
         for note in [*known.notes(), *self.notes]:
-            print(f"       {show(note)}")
+            print(f"       {show(for_caller(note))}")
         if data:
             print(f"data   {known.unit}: " + ", ".join(f"{size:,} {split}" for split, size in data.info.sizes.items()))
             for note in data.notes:
-                print(f"       {show(note)}")
+                print(f"       {show(for_caller(note))}")
         else:
             batches = f", {trainer.num_training_batches:,} batches an epoch" if self.steps.per_epoch else ""
             print(f"data   {type(trainer.datamodule).__name__ if trainer.datamodule else 'of the model'}{batches}")
@@ -60,7 +65,11 @@ class Display:
 
         self.began = self.printed = time.monotonic()
         self.first_step = trainer.global_step
-        if self.progress and sys.stdout.isatty():
+        if self.progress and in_notebook():
+            self.curves = LiveCurves(total)
+            for row in read_rows(self.record.path):
+                self.curves.add(row["step"], row)
+        elif self.progress and sys.stdout.isatty():
             self.bar = tqdm(
                 total=None if total == math.inf else total,
                 initial=self.first_step,
@@ -72,6 +81,9 @@ class Display:
 
     def step(self, trainer: Trainer) -> None:
         row, step, total = self.record.latest, self.steps.now, self.steps.total
+        if self.curves:
+            self.curves.add(step, row)
+            return self._draw(trainer, self.curves) if self.curves.due else None
         if self.bar is not None:
             self.bar.update(step - self.bar.n)
         if not (row and self.progress):
@@ -83,20 +95,39 @@ class Display:
         own = trainer.progress_bar_metrics  # what the module logs with `prog_bar`
         shown = {key: row[key] for key in keys + notable if key in row} | own
         values = "  ".join(f"{show(key)} {show(value)}" for key, value in shown.items())
-        line = f"step {step:,}{'' if total == math.inf else f'/{total:,}'}  epoch {self.steps.epochs:.2f}  {values}"
-        now = time.monotonic()
+        line = f"{self._position()}  {values}"
         if self.bar is not None:
             brief = own or ({"loss": row["train/loss"]} if "train/loss" in row else {})
             self.bar.set_postfix_str(", ".join(f"{key} {show(value)}" for key, value in brief.items()), refresh=False)
             if notable:
                 self.bar.write(line)
-        elif notable or now - self.printed > SECONDS:
-            speed, self.printed = (step - self.first_step) / (now - self.began), now
-            left = f", {tqdm.format_interval((total - step) / speed)} left" if speed and total < math.inf else ""
-            print(f"{line}  ({speed:.1f} steps/s{left})", flush=True)
+        elif notable or time.monotonic() - self.printed > SECONDS:
+            self.printed = time.monotonic()
+            print(f"{line}  {self._pace()}", flush=True)
+
+    def _position(self) -> str:
+        total = self.steps.total
+        return f"step {self.steps.now:,}{'' if total == math.inf else f'/{total:,}'}  epoch {self.steps.epochs:.2f}"
+
+    def _pace(self) -> str:
+        step, total = self.steps.now, self.steps.total
+        speed = (step - self.first_step) / (time.monotonic() - self.began)
+        left = f", {tqdm.format_interval((total - step) / speed)} left" if speed and step < total < math.inf else ""
+        return f"({speed:.1f} steps/s{left})"
+
+    def _draw(self, trainer: Trainer, curves: LiveCurves) -> None:
+        """The losses and the main metric. A module that names none gets a panel for some of what it logs."""
+        main, losses = self.record.monitor.name, ["train/loss", *USUAL]
+        names = [main] if main else []
+        if not traits(trainer.lightning_module).main_metric:
+            names += [*self.record.results["final"], *trainer.progress_bar_metrics]
+        others = [[name] for name in dict.fromkeys(names) if name not in losses and name in curves.curves]
+        curves.draw(f"{self._position()}  {self._pace()}", [losses, *others[:2]])
 
     def results(self, trainer: Trainer) -> None:
         self.close_bar()
+        if self.curves:
+            self._draw(trainer, self.curves)
         results, monitor = self.record.results, self.record.monitor
         if self.record.out_of_patience:
             print(f"stopped early: {monitor.name} was no better in {self.record.waited} validations after its best")
@@ -115,21 +146,21 @@ class Display:
 
     def advice(self, trainer: Trainer, module: LightningModule) -> None:
         self._print_wandb()
-        print(f"next   {command(self._next_command(trainer, module), self.folder)}", flush=True)
+        print(f"next   {advice(self._next_command(trainer, module), self.folder, self.given_in_python)}", flush=True)
 
     def _next_command(self, trainer: Trainer, module: LightningModule) -> str:
-        if self.given_in_python:
-            return "compare"  # the others would lack those objects
         info = traits(module).info
         if isinstance(module, Generates) and info and info.spells_text:
             return "generate"
         data = described(trainer.datamodule)
-        has_data = "test" in data.info.sizes if data else is_overridden("test_dataloader", trainer.datamodule or module)
+        has_data = "test" in data.info.sizes if data else has_loader("test_dataloader", module, trainer.datamodule)
         return "test" if has_data and is_overridden("test_step", module) else "compare"
 
     def stopped(self, trainer: Trainer) -> None:
+        if self.curves:
+            self._draw(trainer, self.curves)
         self._print_wandb()
-        how = how_to_resume(self.folder, self.given_in_python)
+        how = advice("resume", self.folder, self.given_in_python)
         print(f"stopped at step {trainer.global_step:,}; to go on: {how}", flush=True)
 
     def close_bar(self) -> None:

@@ -22,6 +22,7 @@ from ..settings.compose import Settings, Source, compose, flatten, merge, under
 from ..settings.config import resolve
 from .checkpoint_io import Checkpoint, fitting_weights
 from .flags import ONE_DEVICE, check_flags, with_launcher, with_usable_precision
+from .given import check_given
 from .internals import Trainer
 from .parts import Experiment, construct_model, make_data, make_model, plain_errors
 from .start import Start
@@ -59,8 +60,7 @@ def load(run: runs.RunFolder, which: str = "best", raw: bool = False, objects: S
     own = {key: value for key, value in flatten(run.config).items() if key.partition(".")[0] == "model"}
     with blamed_on("model"), torch.random.fork_rng(devices=[]):
         config = resolve(own, objects)
-        if not config["model"] and "model" not in config.objects:
-            raise InputError("it was given in Python, and is needed again; pass `model=`")
+        check_given(run, config, "load", with_data=False)
         model = construct_model(config, DataInfo.of(run.data))
         model.configure_model()
     checkpoint = Checkpoint.read(run.checkpoint(which))
@@ -91,10 +91,12 @@ class Weights:
         settings = with_usable_precision(compose(configs, overrides, stored), stored)
         return cls(settings, run.checkpoint(which), run, compose(configs, overrides))
 
-    def restore(self, open_data: bool = True, objects: Settings | None = None) -> Experiment:
+    def restore(self, open_data: bool = True, objects: Settings | None = None, verb: str = "predict") -> Experiment:
         """The parts, with these weights. Without `open_data`, the training data need not exist."""
         config = resolve(with_launcher(self.settings), objects)
         check_flags(config)
+        if self.run:
+            check_given(self.run, config, verb, open_data)
         checkpoint = Checkpoint.read(self.path)
         content = checkpoint.content
         stored = DataInfo.of(content.get("data") or content.get("hyper_parameters", {}).get("info"))
@@ -127,9 +129,9 @@ class Weights:
             raise InputError(f"the data {where} differs in its {respect} from what {self.path} was trained on")
 
 
-def evaluate(weights: Weights, split: str) -> dict[str, float] | None:
+def evaluate(weights: Weights, split: str, objects: Settings | None = None) -> dict[str, float] | None:
     """The metrics on `val` or `test`; None on all ranks but the first."""
-    experiment = weights.restore()
+    experiment = weights.restore(objects=objects, verb="test" if split == "test" else "validate")
     trainer, module, data = experiment.trainer, experiment.model, experiment.data
     ours = described(data)
     step = "test_step" if split == "test" else "validation_step"
@@ -138,7 +140,8 @@ def evaluate(weights: Weights, split: str) -> dict[str, float] | None:
     if ours:
         ours.loader(split)  # refuses a split that the data lacks
     elif not has_loader(f"{split}_dataloader", module, data):
-        raise InputError(f"{type(data or module).__name__} has no `{split}_dataloader`; write it")
+        fix = "give `dataloaders=`, or write it" if objects else "write it"
+        raise InputError(f"{type(data or module).__name__} has no `{split}_dataloader`; {fix}")
     if getattr(trainer, f"limit_{split}_batches") == 0:
         raise InputError(f"trainer.limit_{split}_batches is 0, so there is nothing to evaluate; set it to 1.0")
     with plain_errors():

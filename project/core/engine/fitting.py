@@ -15,6 +15,7 @@ from ..settings.config import resolve
 from .callbacks.record import Record
 from .diagnosis import explain
 from .flags import with_launcher
+from .given import check_given
 from .resume.callback_arguments import keep_new_arguments
 from .resume.plan import plan_resume
 from .start import Inexact, from_last_checkpoint, new_run
@@ -49,7 +50,7 @@ def resume(
             raise InputError(f"{', '.join(plan.changed)} would have no effect: {message}")
         print(message)
         return run.path
-    plan.check_objects()
+    check_given(run, plan.config, "resume")
 
     start = replace(from_last_checkpoint(plan.config, run), stays_stopped=plan.stays_stopped, inexact=Inexact(inexact))
     training = prepare(plan.config, start, callbacks)

@@ -22,6 +22,7 @@ from ..runs.folder import RunFolder
 from ..settings.compose import PACKAGE
 from ..settings.config import Config
 from ..settings.signatures import class_of
+from .given import Loaders, has_loaders, made
 from .internals import Trainer, given_hyperparameters
 
 Section = dict[str, Any]  # `class_path` and `init_args`
@@ -35,6 +36,10 @@ class Experiment:
     data: LightningDataModule | None
     model: LightningModule
     trainer: Trainer
+
+    def __post_init__(self) -> None:
+        if isinstance(self.data, Loaders):
+            self.data.fall_back_on(self.model)
 
 
 @contextmanager
@@ -57,8 +62,13 @@ def make_data(
 ) -> LightningDataModule | None:
     """The data module, which has read nothing yet. `stored` and `parent` are as in `DataContext`."""
     seed_everything(config["seed_everything"], verbose=False)
-    data = config.objects.get("data")
-    if data is None and config["data"]:
+    data: LightningDataModule | None = None
+    if has_loaders(config.objects):
+        data = Loaders(config.objects)
+    elif "data" in config.objects:
+        with blamed_on("datamodule"):
+            data = made(config.objects["data"], LightningDataModule)
+    elif config["data"]:
         with blamed_on("data"), hyperparameters_of(config.written["data"]):
             data = config.instantiate("data")
     if ours := described(data):
@@ -81,9 +91,12 @@ def make_data(
 def make_model(config: Config, info: DataInfo | None) -> LightningModule:
     """`info` describes the data, for a model that is built for its sizes."""
     if not config["model"] and "model" not in config.objects:
+        fix = "give `model=`, or a recipe" if config.objects else "give a recipe first, and overlays after it"
+        raise InputError(f"the config has no `model` section; {fix}")
+    if has_loaders(config.objects) and config.info_parameter and "model" not in config.objects:
         raise InputError(
-            "the config has no `model` section; give a recipe first, and overlays after it\n"
-            "a model that was given in Python is needed again: pass `model=`"
+            "loaders go with a LightningModule of your own, and a task makes its own batches; "
+            "give it a `dataset`, `val_dataset` or `test_dataset`, or set --data.path"
         )
     if info is None and config.info_parameter and "model" not in config.objects:
         raise InputError(
@@ -99,7 +112,7 @@ def make_model(config: Config, info: DataInfo | None) -> LightningModule:
 def construct_model(config: Config, info: DataInfo | None) -> LightningModule:
     """As LightningCLI does, and without touching anything global."""
     if "model" in config.objects:
-        model = config.objects["model"]
+        model = made(config.objects["model"], LightningModule)
     elif config.info_parameter:
         factory = config.instantiate("model")
         with hyperparameters_of(config.written["model"], **{config.info_parameter: info and asdict(info)}):

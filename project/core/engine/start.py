@@ -9,7 +9,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from ..batch import DataInfo
 from ..errors import InputError
 from ..runs import folder as runs
-from ..runs.terminal import command, notice
+from ..runs.terminal import advice, notice
 from ..settings.config import Config
 from .checkpoint_io import Checkpoint
 from .parent import Parent, read_parent
@@ -25,7 +25,7 @@ class Inexact:
     def because(self, reason: str) -> None:
         """Refuse the resume, or say and record why it is inexact. On several ranks, each must call this alike."""
         if not self.allowed:
-            raise InputError(f"{reason}\nto go on all the same, add --inexact (in Python, `inexact=True`)")
+            raise InputError(f"{reason}\nto go on all the same, add --inexact")
         if reason not in self.reasons:
             self.reasons.append(reason)
             rank_zero_only(notice)(f"this resume is not exact: {reason}")
@@ -50,9 +50,8 @@ def new_run(config: Config, name: str) -> Start:
     elif root:
         folder = Path(os.path.expanduser(root), folder.name)
     if runs.holds_run(folder):
-        raise InputError(
-            f"{folder} already holds a run; pick another run_dir, or go on with: {command('resume', folder)}"
-        )
+        how = advice("resume", str(folder), config.objects)
+        raise InputError(f"{folder} already holds a run; pick another run_dir, or go on with: {how}")
     return first_start(config, folder)
 
 

@@ -13,6 +13,7 @@ from ..runs.provenance import global_batch_size
 from ..settings.config import Config
 from .callbacks.record import Record
 from .flags import check_flags, precision_for
+from .given import built_already
 from .parent import LateStart
 from .parts import Experiment, make_data, make_model, plain_errors
 from .start import Start, new_run
@@ -50,6 +51,10 @@ def prepare(config: Config, start: Start | None = None, callbacks: Sequence[Call
 
     model = make_model(config, info)
     notes: list[str] = []
+    if built_already(config) and not (start.checkpoint or start.parent):
+        notes.append(
+            "built before the fit, so the seed did not draw its weights; for that, give its class or a function"
+        )
     if start.parent and builds_late(model):
         callbacks = [LateStart(start.parent, notes), *callbacks]
     elif start.parent:
@@ -71,10 +76,8 @@ def check_trainable(training: Training) -> None:
             other = ", or set `optimizer` in the config" if method == "configure_optimizers" else ""
             raise InputError(f"{type(model).__name__} has no `{method}`; write it{other}")
     if not has_loader("train_dataloader", model, data):
-        raise InputError(
-            f"there is no data: set `data`, or write {type(model).__name__}.train_dataloader\n"
-            "data that was given in Python is needed again: pass `datamodule=`"
-        )
+        fix = "give `train_dataloaders=`, `dataset=` or `datamodule=`" if training.config.objects else "set `data`"
+        raise InputError(f"there is no data: {fix}, or write {type(model).__name__}.train_dataloader")
     ours = described(data)
     if ours and training.global_batch_size:
         ours.steps_per_epoch(training.global_batch_size)

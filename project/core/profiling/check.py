@@ -1,5 +1,6 @@
 """Proves, for the user's own code, that a resume is exact and that every parameter is trained."""
 
+import copy
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +17,7 @@ from ..engine.flags import ONE_DEVICE
 from ..engine.internals import Trainer
 from ..engine.resume.attributes import unseen
 from ..engine.throwaway import throwaway
-from ..errors import Interrupted
+from ..errors import InputError, Interrupted
 from ..runs.folder import RunFolder
 from ..settings.compose import Settings, flatten
 from ..settings.config import Config, resolve
@@ -125,16 +126,29 @@ def short(config: Config) -> Settings:
     return ONE_DEVICE | others | {f"trainer.{name}": value for name, value in flags.items()}
 
 
+def fresh(objects: Settings) -> Settings:
+    """Each run gets copies, as a resume in another process would get new objects. The user's own stay untrained."""
+    copies = {}
+    for key, given in objects.items():
+        try:
+            copies[key] = copy.deepcopy(given)
+        except (TypeError, RuntimeError) as error:  # an open file, a lock, or a tensor with a graph
+            if key in ("model", "model.network"):
+                raise InputError(f"the model cannot be copied ({error}); give its class or a function") from error
+            copies[key] = given
+    return copies
+
+
 def traced(config: Config, stop: int = 0) -> Trace:
     trace = Trace(stop)
     with throwaway(config, short(config)) as settings:
         try:
-            fitting.fit(settings, "check", config.objects, [trace])
+            fitting.fit(settings, "check", fresh(config.objects), [trace])
         except Interrupted:
             if trace.step != stop + 1:
                 raise  # by the user
             run = RunFolder(settings["run_dir"])
-            fitting.resume(run, flatten(run.config), config.objects, [trace])
+            fitting.resume(run, flatten(run.config), fresh(config.objects), [trace])
     return trace
 
 
@@ -143,9 +157,9 @@ def first_difference(one: Trace, other: Trace) -> Event | None:
     return next((event for event in events if one.events.get(event) != other.events.get(event)), None)
 
 
-def check(settings: Settings) -> Iterator[tuple[bool, str]]:
+def check(settings: Settings, objects: Settings | None = None) -> Iterator[tuple[bool, str]]:
     """Each finding, and whether it is good."""
-    config = resolve(settings)
+    config = resolve(settings, objects)
     whole = traced(config)
     steps, edge = whole.step - 1, min(whole.edges, default=0)
     inside = [step for step in range(1, steps) if step not in whole.edges]
@@ -173,3 +187,12 @@ def check(settings: Settings) -> Iterator[tuple[bool, str]]:
         yield False, f"never updated in {steps} steps: {', '.join(names[:6])}{more}\n{reason}"
     if not whole.idle:
         yield True, "every trainable parameter is updated"
+
+
+def report(settings: Settings, objects: Settings | None = None) -> bool:
+    """Print the findings, and return whether all are good."""
+    well = True
+    for good, finding in check(settings, objects):
+        print("ok     " if good else "FAULT  ", finding.replace("\n", "\n       "), sep="", flush=True)
+        well &= good
+    return well

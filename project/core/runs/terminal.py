@@ -12,17 +12,22 @@ from rich.table import Table
 from rich.text import Text
 from tqdm import tqdm
 
+from ..errors import COMMAND_LINE
 from ..settings.compose import PACKAGE
+from .wording import for_caller
 
 CLI = f"{PACKAGE.name}.cli"
 LINE_SECONDS = 5.0  # between two plain lines of progress
 # The argument of `fit` behind each key of a run's `given_in_python`.
 ARGUMENTS = {
     "model": "model",
-    "data": "datamodule",
     "model.network": "network",
+    "data": "datamodule",
+    "data.train_dataloaders": "train_dataloaders",
+    "data.val_dataloaders": "val_dataloaders",
     "data.train": "dataset",
     "data.val": "val_dataset",
+    "data.test": "test_dataset",
 }
 
 
@@ -36,10 +41,19 @@ def command(*words: object) -> str:
     return shlex.join(["python", "-m", CLI, *map(str, words)])
 
 
-def how_to_resume(folder: str, given_in_python: Collection[str] = ()) -> str:
-    """A command; or a call, for a run that needs its objects again."""
-    arguments = "".join(f", {ARGUMENTS[key]}=..." for key in ARGUMENTS if key in given_in_python)
-    return f"{PACKAGE.name}.resume({folder!r}{arguments})" if arguments else command("resume", folder)
+def advice(verb: str, folder: str, given_in_python: Collection[str] = ()) -> str:
+    """How to `resume`, `test` or otherwise use a run: a call, if Python asks or the run needs its objects again."""
+    if COMMAND_LINE in os.environ and not given_in_python:
+        return command(verb, folder)
+    arguments = [f"{name}=..." for key, name in ARGUMENTS.items() if key in given_in_python]
+    if verb == "resume":
+        return f"{PACKAGE.name}.resume({', '.join([repr(folder), *arguments])})"
+    if verb == "compare":
+        return f"{PACKAGE.name}.compare({folder!r})"
+    run = f"{PACKAGE.name}.Run({folder!r})"
+    if verb == "generate":
+        return f'print(*{run}.load({", ".join(arguments)}).generate(), sep="")'
+    return f"{run}.{verb}({', '.join(arguments)})"
 
 
 def show(value: Any) -> str:
@@ -74,7 +88,7 @@ def print_named_rows(title: str, rows: Sequence[tuple[Sequence[str], Mapping[str
 
 
 def notice(message: str) -> None:
-    tqdm.write(f"note: {message}", file=sys.stderr)
+    tqdm.write(f"note: {for_caller(message)}", file=sys.stderr)
 
 
 def silence_output() -> None:

@@ -68,5 +68,5 @@ def test_the_first_place_that_is_not_finite_is_named(settings, place):
 
 def test_the_replay_has_a_time_limit(monkeypatch):
     monkeypatch.setattr(diagnosis, "SECONDS", 0)
-    with pytest.raises(project.RunError, match="step 7 is not finite(.|\n)*--checkpoint_every"):
+    with pytest.raises(project.RunError, match="step 7 is not finite(.|\n)*checkpoint_every"):
         project.fit([], FAILING)

@@ -9,7 +9,7 @@ from ...runs.code import changed_code
 from ...runs.folder import RunFolder
 from ...runs.hardware import fastest_precision
 from ...runs.provenance import commit
-from ...runs.terminal import how_to_resume, near, notice
+from ...runs.terminal import notice
 from ...settings.compose import Settings, differences, flatten
 from ...settings.config import Config, resolve
 from ..training import Training
@@ -71,13 +71,6 @@ class Plan:
                 f"{key} cannot change from {self.stored.get(key)} to {self.changed[key]} on resume: {reason}\n"
                 "for that, start a new `fit`"
             )
-
-    def check_objects(self) -> None:
-        """A missing network or Dataset is reported by the task or the data module that needs it."""
-        given = self.run.metadata.get("given_in_python", [])
-        if {"model", "data"}.intersection(given) - self.config.objects.keys():
-            how = how_to_resume(near(self.run.path), given)
-            raise InputError(f"the run was given objects in Python; go on with {how}")
 
     def check_parts(self, training: Training) -> None:
         """Now that they are made, the model and the data have their say on the changes."""
