@@ -77,7 +77,24 @@ def lift_info(info: Stored) -> Stored:
         info = info | {"preprocessing": {"pixel_ranges": ranges}}
     if info.get("mean") and "multi_label" not in info:  # colours had 8 bits, and a no-data value was a number
         info = info | {"preprocessing": info["preprocessing"] | {"as_pillow": True}}
+    stored = info.get("preprocessing", {})
+    labelled_text = "seq_len" in stored and "token_bytes" not in stored
+    if ("columns" in stored or labelled_text) and "format" not in stored.get("target", {}):
+        info = info | {"preprocessing": lift_table(stored, bool(info["classes"]))}
     return info
+
+
+def lift_table(stored: Stored, labels: bool) -> Stored:
+    """6061213 let each file show its formats, took 007 for 7, and split all rows alike, copies and totals too."""
+    missing = ["?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", "#DIV/0!", "#VALUE!", "#REF!"]
+
+    def old_format(names: bool) -> Stored:
+        return {"missing": missing if names else [*missing, "-", "None", "none", "NONE"], "lenient": True}
+
+    lifted = stored | {"splits_copies": True, "keeps_totals": True}
+    if "columns" in stored:
+        lifted["columns"] = [column | old_format(column["kind"] == "category") for column in stored["columns"]]
+    return lifted | {"target": stored.get("target", {}) | {"format": old_format(labels)}}
 
 
 # Checkpoints

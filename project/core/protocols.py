@@ -148,6 +148,8 @@ class DataContext:
     home: Path | None = None  # where the run has kept its downloads and caches so far
     stored: DataInfo | None = None  # how this run described its data, if it is trained or being trained
     parent: DataInfo | None = None  # how the run that `init_from` names described its own
+    weights_from: Path | None = None  # the folder of the run whose weights are in use, with what its data stored there
+    evaluating: bool = False  # nothing will be trained
 
 
 class Described(Protocol):
@@ -177,6 +179,9 @@ class Described(Protocol):
 
     def difference_from(self, trained: DataInfo) -> str | None:
         """The respect in which this data does not fit weights that were trained on other data."""
+
+    def store(self, folder: Path) -> None:
+        """Write into the run folder what is too large for `info`, such as which rows each split holds."""
 
     def sample_ids(self, split: str) -> dict[str, Any]:
         """Columns that name a split's samples in a file of predictions. Without any, they are numbered from 0."""

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 
 from project.core.batch import DataInfo
-from project.core.data.names import listed, skipped_note
+from project.core.data.names import skipped_note
 from project.core.data.storage import cached, digest, files_under
 from project.core.errors import InputError, at_least
 from project.core.runs.terminal import progress
 from project.data.readers.decoding import as_utf8, read_blocks
 from project.data.readers.image_layout import by_split
-from project.data.readers.rows import LabelledRows
+from project.data.readers.rows import LabelledRows, id_column, ids_in
 from project.data.readers.subwords import tokenizer_for
-from project.data.readers.table_files import find_column
+from project.data.readers.table_files import column_of, key_of
 from project.data.readers.token_rows import SimilarLengths, Texts, encode, padded
 from project.data.samples import Samples
 from project.hub import open_tokenizer
@@ -49,19 +49,17 @@ class LabelledText(LabelledRows):
         super().__init__(**kwargs)
         at_least(4, seq_len=seq_len)  # the tokenizer's own marks take up to three
         self.text, self.seq_len, self.tokenizer = text, seq_len, tokenizer
-        if self.labels:
-            self.dialect["decimal"] = "."  # no column is read as amounts, so there is nothing to be in doubt about
 
     def as_frame(self, files: list[Path], root: Path) -> pd.DataFrame:
         """A row for each file, with the file's name as its index."""
-        texts = [b"".join(as_utf8(read_blocks(file), file, self.dialect["encoding"])).decode() for file in files]
+        texts = [b"".join(as_utf8(read_blocks(file), file, self.encoding)).decode() for file in files]
         frame = pd.DataFrame({self.text: texts}, [file.relative_to(root).as_posix() for file in files])
-        frame.attrs["path"] = str(root)
+        frame.attrs = {"path": str(root), "separator": None}
         return frame
 
-    def read_frames(self, path: Path, text: list[str]) -> dict[str, pd.DataFrame]:
+    def read_frames(self, path: Path) -> dict[str, pd.DataFrame]:
         if not path.is_dir():
-            return super().read_frames(path, text)
+            return super().read_frames(path)
         self.target, frames = self.target or "class", {}
         for split, groups in by_split(path, text_files(path, self.notes)).items():
             frames[split] = self.as_frame([file for files in groups.values() for file in files], path)
@@ -69,8 +67,11 @@ class LabelledText(LabelledRows):
         return frames
 
     def texts_in(self, frame: pd.DataFrame) -> list[str]:
-        column = frame[find_column(frame, self.text, f"data.text: {frame.attrs['path']}")]
+        column = column_of(frame, self.text, f"data.text: {frame.attrs['path']}")
         return column.astype("string").fillna("").str.replace("\r\n", "\n").str.strip().tolist()
+
+    def read_inputs(self, frame: pd.DataFrame, first: bool) -> tuple[dict[str, Any], str | None]:
+        return {"text": np.array(self.texts_in(frame), object)}, self.id
 
     def tokenise(self, texts: list[str], stored: dict[str, Any]) -> tuple[np.ndarray, np.ndarray, str]:
         """All the tokens, the number of them in each text, and a key that changes with them."""
@@ -94,18 +95,16 @@ class LabelledText(LabelledRows):
         return np.memmap(folder / "tokens.bin", np.int32, "r"), lengths, key
 
     def load(self) -> tuple[DataInfo, dict[str, Any]]:
-        if self.text == self.target:
+        if self.target and key_of(self.text) == key_of(self.target):
             raise InputError(f"data.text and data.target are both {self.text}; name two columns")
-        rows, classes = self.read_rows([self.text])
-        texts = [text for part in rows.values() for text in self.texts_in(part.frame)]
+        rows, target = self.read_rows()
+        texts, classes = [text for part in rows.values() for text in part.inputs["text"]], target.categories or None
         y, sizes = {name: part.y for name, part in rows.items()}, {name: len(part.y) for name, part in rows.items()}
         if not any(texts):
             raise InputError(f"all the texts of {self.path} are empty; check data.text")
         empty = texts.count("")
         if empty:
             self.notes.append(f"empty texts: {empty:,}")
-        if classes and len(classes) > max(sizes["train"] / 2, 50):
-            raise InputError(f"column {self.target} has no classes but {listed(classes, 4)}; check data.target")
 
         stored = tokenizer_for(self, self.tokenizer)
         if stored.get("pad") is None:
@@ -114,14 +113,11 @@ class LabelledText(LabelledRows):
         tokens, lengths, key = self.tokenise(texts, stored)
         vocabulary, outputs = open_tokenizer(stored).get_vocab_size(), len(classes) if classes else 1
         info = DataInfo(vocabulary, outputs, [stored["seq_len"]], digest(key, y, classes), sizes, classes, tokens=True)
-        info.preprocessing = stored
+        info.preprocessing = stored | self.describe_target(target, rows["train"])
         if classes:
             info.class_counts = np.bincount(y["train"], minlength=outputs).tolist()
         else:
-            scale = {"mean": float(y["train"].mean()), "std": float(y["train"].std()) or 1.0}
-            if self.inherited:
-                scale = self.inherited.preprocessing.get("target", scale)
-            stored["target"] = scale
+            scale = info.preprocessing["target"]
             y = {name: ((values - scale["mean"]) / scale["std"]).astype(np.float32) for name, values in y.items()}
         starts, split_ends = lengths.cumsum() - lengths, np.cumsum(list(sizes.values()))
         spans = np.split(np.column_stack([starts, lengths]), split_ends[:-1])
@@ -143,8 +139,8 @@ class LabelledText(LabelledRows):
                 frame = self.as_frame(files[first : first + FILES], source if source.is_dir() else source.parent)
                 yield self.texts_in(frame), {"file": frame.index.tolist()}
         else:
-            for frame in self.new_rows(source, [self.text, *filter(None, [self.id])]):
-                yield self.texts_in(frame), self.ids_in(frame, self.id)
+            for frame in self.new_rows(source, [self.text]):
+                yield self.texts_in(frame), id_column(ids_in(frame, self.id))
 
     def read_input(self, source: Path | pd.DataFrame, info: DataInfo) -> Iterator[tuple[Tensor, dict[str, Any]]]:
         rows = self.eval_batch_size or self.batch_size

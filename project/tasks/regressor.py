@@ -12,6 +12,8 @@ from project.core.errors import InputError
 from project.tasks.base import Task
 from project.tasks.metrics import R2, MeanError, defined, widened
 
+FAR = 100  # deviations from 0, beyond which float32 would round a target, such as a time near 1.7e9 to steps of 128
+
 
 class Regressor(Task):
     """Mean squared error. In training, an ensemble may give (members, rows, outputs), and each member learns on its own.
@@ -32,7 +34,11 @@ class Regressor(Task):
 
     def in_own_unit(self, values: Tensor) -> Tensor:
         scale = self.info.preprocessing.get("target", {})
-        return widened(values) * scale["std"] + scale["mean"] if "std" in scale else values
+        if "std" not in scale:
+            return values
+        if abs(scale["mean"]) > FAR * scale["std"]:
+            values = (values.cpu() if values.is_mps else values).double()  # MPS has no float64
+        return widened(values) * scale["std"] + scale["mean"]
 
     def prediction(self, output: Tensor) -> Tensor:
         return self.in_own_unit(output)
@@ -48,7 +54,11 @@ class Regressor(Task):
             and isinstance(y, Tensor)
             and predicted.numel() == y.numel() == len(y) * outputs
         ):
-            return predicted.reshape(-1, outputs), self.in_own_unit(y).reshape(-1, outputs)
+            predicted, true = predicted.reshape(-1, outputs), self.in_own_unit(y).reshape(-1, outputs)
+            if true.device != y.device:  # back to MPS, without the offset, on which the errors do not depend
+                offset = self.info.preprocessing["target"]["mean"]
+                return (predicted - offset).to(y), (true - offset).to(y)
+            return predicted, true
         return torch.empty(2, 0, outputs, device=self.device).unbind()  # type: ignore[return-value]
 
     def metrics(self) -> dict[str, Metric]:

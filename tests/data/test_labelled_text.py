@@ -81,9 +81,11 @@ def test_a_file_as_a_spreadsheet_saves_it_is_the_same_data(opened):
 
 
 def test_splits_come_from_files_or_folders_of_their_own(opened):
-    ROWS[:10].to_csv("dev.tsv", sep="\t", index=False)
+    ROWS[:10].assign(review=ROWS.review + " a").to_csv("dev.tsv", sep="\t", index=False)
     assert opened(val_path="dev.tsv").info.sizes == {"train": 54, "val": 10, "test": 6}
     shutil.copytree(write_folder(Path("texts/train")), "texts/test")
+    for file in Path("texts/test").rglob("*.txt"):
+        file.write_text("on " * 12 + file.read_text())
     data = opened("texts", text="text", target=None)
     assert data.info.sizes == {"train": 54, "val": 6, "test": 60}
     assert data.sample_ids("test")["file"][0] == "test/bad/000.txt"

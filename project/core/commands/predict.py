@@ -1,4 +1,4 @@
-"""Write predictions, in the input's order: a CSV of classes or values, or an .npz of arrays.
+"""Write predictions, in the input's order: a .csv or .parquet of classes or values, or an .npz of arrays.
 
 Given a sweep's folder, it writes the mean prediction of the best setting's folds and seeds.
 """

@@ -71,6 +71,9 @@ class DataModule(LightningDataModule):
         if context.home and context.home.is_dir():
             self.home = context.home
 
+    def store(self, folder: Path) -> None:
+        """Most data has nothing to store beside `info`."""
+
     def sample_ids(self, split: str) -> dict[str, Any]:
         return {}
 
@@ -89,7 +92,12 @@ class DataModule(LightningDataModule):
 
     @cached_property
     def _loaded(self) -> tuple[DataInfo, dict[str, Any]]:
-        info, splits = self.load()
+        try:
+            info, splits = self.load()
+        except MemoryError:
+            raise InputError(
+                f"out of memory while loading {self.path or 'the data'}; use a part of it, or a larger machine"
+            ) from None
         if self.inherited:
             info.architecture = self.inherited.architecture
         return info, splits

@@ -24,7 +24,8 @@ from ..protocols import HasBatchSize, ReadsInput, described, has_loader, traits
 from ..runs import outputs
 from ..settings.compose import PATHS, Settings
 from .batch_form import BatchForm, transfer_hook
-from .predictions import Predictions, Spool
+from .parquet import import_parquet
+from .predictions import Predictions, Spool, typed
 
 ROWS = 64  # in a batch of new inputs, where the data has no `batch_size`
 
@@ -161,7 +162,7 @@ def predictions(
         nameless = source is None and not spool.id_columns
         columns, names = (["row"], zip(itertools.count())) if nameless else (spool.id_columns, spool.read_ids())
         info, data = traits(module).info, described(experiment.data)
-        classes = info.classes if info and not info.multi_label else None
+        classes = typed(info) if info and not info.multi_label else None
         column = data and data.prediction_column or ("class" if classes else "prediction")
         yield Predictions(spool.arrays(), columns, names, classes, column)
 
@@ -169,10 +170,12 @@ def predictions(
 def output_file(experiment: Experiment, output: Path | None, source: Path | None) -> Path:
     info, data = traits(experiment.model).info, described(experiment.data)
     tabular = (info and info.classes) or (data and data.prediction_column)
-    kinds = [".csv", ".npz"] if tabular else [".npz", ".csv"]  # the first is the default
+    kinds = [".csv", ".parquet", ".npz"] if tabular else [".npz", ".csv", ".parquet"]  # the first is the default
     output = output or Path(f"predictions{kinds[0]}")
     if output.suffix.lower() not in kinds:
         raise InputError(f"--output must end in {' or '.join(kinds)}, unlike {output}")
+    if output.suffix.lower() == ".parquet":
+        import_parquet()  # fails now, and not after the work
     trained_on = [data and data.path, *(experiment.config.get(key) for key in PATHS)]
     for taken in [source, *trained_on]:
         if isinstance(taken, str | Path) and Path(taken).resolve() == output.resolve():

@@ -4,6 +4,7 @@ import itertools
 import os
 import pickle
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -14,14 +15,30 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
+from ..batch import DataInfo
 from ..errors import InputError
 from ..runs.files import csv_rows
+from ..runs.terminal import notice
+from .parquet import parquet_rows
 
 MAIN = "predictions"  # the name of an output that has none
 
 
 def numbered(name: str, count: int) -> list[str]:
     return [name] if count == 1 else [f"{name}_{number}" for number in range(count)]
+
+
+def typed(info: DataInfo) -> list[Any]:
+    """As whole numbers, fractions or booleans, if they are then all written as before: `1`, but neither `01` nor `3.10`."""
+    classes = info.classes or []
+    if info.preprocessing.get("target", {}).get("text"):  # a file that has types said so
+        return list(classes)
+    for kind in (int, float, lambda name: name == "True"):
+        with suppress(ValueError):
+            values = list(map(kind, classes))
+            if list(map(str, values)) == classes and all(abs(value) < 2**63 for value in values):
+                return values
+    return list(classes)
 
 
 def as_array(output: Any) -> np.ndarray:
@@ -99,7 +116,7 @@ class Predictions:
     arrays: dict[str, np.ndarray]  # such as class probabilities, real values or token ids; a row for each input
     id_columns: list[str]
     ids: Iterator[tuple[Any, ...]]
-    classes: list[str] | None
+    classes: list[Any] | None
     column: str  # takes the place of `MAIN` in a table
 
     def __len__(self) -> int:
@@ -121,11 +138,20 @@ class Predictions:
 
     def frame(self) -> pd.DataFrame:
         header, *rows = self.rows()
-        return pd.DataFrame(rows, columns=header)
+        # pandas would make floats of whole numbers that have gaps, and so round long ids.
+        columns = [pd.Series(cells, dtype=object if None in cells else None) for cells in zip(*rows, strict=True)]
+        return pd.concat(columns, axis=1).set_axis(header, axis=1)
 
     def write(self, path: Path, kind: str) -> None:
+        if kind == ".parquet":
+            return parquet_rows(path, self.rows())
         if kind == ".csv":
-            return csv_rows(path, self.rows())
+            if changed := csv_rows(path, self.rows()):
+                notice(
+                    f"cells that got a leading apostrophe, so that no spreadsheet runs them as a formula: {changed:,}; "
+                    "an --output that ends in .parquet has them as they are"
+                )
+            return None
         files = {"files": [name for (name,) in self.ids]} if self.id_columns == ["file"] else {}
         contents: dict[str, Any] = self.arrays | files
         with path.open("wb") as file:

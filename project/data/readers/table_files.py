@@ -1,73 +1,80 @@
-"""Reading a table, as a program or a spreadsheet saved it, into a DataFrame.
+"""Reading a table, as a program or a spreadsheet saved it, into a DataFrame. The cells of a text file stay text.
 
-A frame's index is each row's number as a spreadsheet shows it, and its `attrs` hold its `path` and its `decimal` mark.
+A frame's index is each row's number as a spreadsheet shows it, and its `attrs` hold its `path` and its `separator`.
 """
 
 import csv
 import itertools
-import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from pandas.io.common import get_handle
 
+from project.core.data.limits import fits_memory
 from project.core.errors import InputError, suggestion
-from project.data.readers.cells import MISSING, folded, plain_amount
+from project.core.inference.parquet import import_parquet
+from project.data.readers.cells import folded
 
-HEAD = 1000  # rows from which the separator, the header and the decimal mark are told
+HEAD = 200  # lines from which the separator and the header are told
 CHUNK = 2_000_000  # cells that are parsed at a time
 BEYOND = " "  # stands for the cell after the last named one, which a separator at the end of a line leaves empty
 SEPARATORS = "\t;|,"  # a tie goes to the first, as commas are common inside cells
-MARKED = re.compile(r"[-+]?[\d.,'\s]*([.,])\d+([eE][-+]?\d+)?")  # a number, and the last mark in it
-GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a little above one, or above a thousand
+UNCUT = "\x1f"  # the separator of a file of one column, whose lines are never cut
+SWALLOWED = 10  # lines within one pair of quotes that cannot all look like rows by chance
 
 
-def find_column(frame: pd.DataFrame, name: str, where: object = None) -> str:
-    """The frame's own spelling of a column's name. Letter case and spaces around it do not matter."""
-    names, wanted = {folded(column).lower(): column for column in frame.columns}, folded(name).lower()
-    if name in frame.columns:
-        return name
-    if wanted not in names:
-        nearest = suggestion(name, frame.columns, cutoff=0.6) or suggestion(wanted, names, cutoff=0.6)
-        listed = ", ".join(frame.columns[:20]) + ", ..." * (len(names) > 20)
-        raise InputError(f"{where or frame.attrs['path']} has no column {name}{nearest}\nits columns are: {listed}")
-    return names[wanted]
+def key_of(name: str) -> str:
+    """Letter case and spaces around a column's name do not matter."""
+    return folded(name).lower()
 
 
-def read_table(path: Path, text: Sequence[str] = (), **options: Any) -> pd.DataFrame:
-    """The whole table. The arguments are those of `read_chunks`."""
-    chunks = list(read_chunks(path, text, **options))
-    # A column that is numbers in one chunk and text in another is text, with any leading zeros.
-    mixed = [name for name in chunks[0] if len({chunk[name].dtype.kind in "iuf" for chunk in chunks}) > 1]
-    if mixed:
-        options["decimal"] = chunks[0].attrs["decimal"]
-        chunks.clear()
-        chunks = list(read_chunks(path, [*text, *mixed], **options))
+def find_columns(frame: pd.DataFrame, names: Sequence[str], where: object = None) -> list[str]:
+    """The frame's own spelling of each name."""
+    own = {key_of(column): column for column in frame.columns}
+    for name in names:
+        if key_of(name) not in own:
+            nearest = suggestion(name, frame.columns, cutoff=0.6) or suggestion(key_of(name), own, cutoff=0.6)
+            listed = ", ".join(frame.columns[:20]) + ", ..." * (len(own) > 20)
+            raise InputError(f"{where or frame.attrs['path']} has no column {name}{nearest}\nits columns are: {listed}")
+    return [name if name in frame.columns else own[key_of(name)] for name in names]
+
+
+def column_of(frame: pd.DataFrame, name: str, where: object = None) -> pd.Series:
+    return frame[find_columns(frame, [name], where)[0]]
+
+
+def read_table(path: Path, name: str | None = None, encoding: str | None = None) -> pd.DataFrame:
+    chunks: list[pd.DataFrame] = []
+    for chunk in read_chunks(path, name, encoding):
+        if not chunks:
+            size = 2 * chunk.memory_usage(deep=True).sum() / len(chunk)  # of a row, as text and then as inputs
+        chunks.append(chunk)
+        rows, fix = chunk.index[-1], "train on fewer rows or columns, or on a larger machine"
+        fits_memory(int(size * rows), f"the first {rows:,} rows of {path} alone", fix)
     return pd.concat(chunks)
 
 
 def read_chunks(
-    source: Path | pd.DataFrame, text: Sequence[str] = (), encoding: str | None = None, decimal: str | None = None
+    source: Path | pd.DataFrame, name: str | None = None, encoding: str | None = None, alone: bool = False
 ) -> Iterator[pd.DataFrame]:
     """The rows of a CSV or TSV file (perhaps compressed), a Parquet file or a frame, some at a time.
 
     Args:
-        text: Columns whose cells stay as they are written, such as `007` and `NA`.
+        name: A column that the table must have. It helps to find the header.
         encoding: By default UTF-8.
-        decimal: The decimal mark. By default, the first rows tell.
+        alone: That column may be the only one.
     """
     if isinstance(source, pd.DataFrame):
         chunks = numbered([source], "the frame")
     elif source.suffix.lower() in (".parquet", ".pq"):
         chunks = numbered(parquet_chunks(source), str(source))
     else:
-        chunks = text_chunks(source, text, encoding or "utf-8-sig", decimal)
+        chunks = text_chunks(source, name and key_of(name), encoding or "utf-8", alone)
     filled = (chunk for chunk in chunks if len(chunk))
     first = next(filled, None)
     if first is None:
@@ -90,7 +97,9 @@ def numbered(frames: Iterable[pd.DataFrame], path: str) -> Iterator[pd.DataFrame
         if all(name and name not in frame.columns for name in frame.index.names):  # such as the ids
             frame = frame.reset_index()
         frame = frame.set_axis(column_names(frame.columns, path), axis=1).set_axis(range(first, first + len(frame)))
-        frame.attrs = {"path": path, "decimal": None}
+        for name in frame.select_dtypes("category"):
+            frame[name] = frame[name].astype(object)
+        frame.attrs = {"path": path}
         first += len(frame)
         yield frame
 
@@ -99,8 +108,9 @@ def numbered(frames: Iterable[pd.DataFrame], path: str) -> Iterator[pd.DataFrame
 def parsing(path: Path) -> Iterator[None]:
     """Name the file when a library fails on it; each has exceptions of its own."""
     try:
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):  # of cells that would be lost
-            yield
+        yield
+    except (InputError, MemoryError):
+        raise
     except UnicodeError as error:
         raise InputError(
             f"{path} is not text in the expected encoding ({str(error)[:100]})\n"
@@ -114,117 +124,124 @@ def parsing(path: Path) -> Iterator[None]:
 
 
 def parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
-    if not find_spec("pyarrow"):
-        raise InputError('Parquet needs an extra; in the checkout, run: pip install -e ".[parquet]"')
-    from pyarrow.parquet import ParquetFile
-
-    with parsing(path):
-        file = ParquetFile(path)
-        batches = file.iter_batches(CHUNK // len(file.schema_arrow) + 1)
-    with file:
-        while True:
-            with parsing(path):
-                batch = next(batches, None)
-                if batch is None:
-                    return
-            yield batch.to_pandas()
+    with parsing(path), import_parquet().ParquetFile(path) as file:
+        for batch in file.iter_batches(rows_at_a_time(len(file.schema_arrow))):
+            yield batch.to_pandas(integer_object_nulls=True)  # as floats, long ids would be rounded
 
 
-@contextmanager
-def lines_of(path: Path, encoding: str) -> Iterator[Iterable[str]]:
-    with parsing(path), get_handle(path, "r", encoding=encoding, compression="infer") as opened:
-        yield opened.handle
+def rows_at_a_time(columns: int) -> int:
+    return CHUNK // min(columns, 1000) + 1  # each chunk has a cost for each column
 
 
-def dialect_of(path: Path, encoding: str) -> tuple[dict[str, Any], list[list[str]]]:
-    """The separator and quoting, as arguments that `csv` and pandas both take, and the first rows."""
+def lines_of(path: Path, encoding: str) -> Iterator[str]:
+    with get_handle(path, "r", encoding=encoding, compression="infer") as opened:
+        yield opened.handle.readline().removeprefix("\ufeff")
+        yield from opened.handle
+
+
+def rows_of(lines: Iterable[str], separator: str, **dialect: Any) -> Any:
     csv.field_size_limit(2**31 - 1)  # a cell may be a whole document
-    with lines_of(path, encoding) as file:
-        lines = list(itertools.islice(file, HEAD))
-
-    def rows_of_one_width(separator: str) -> int:
-        widths = Counter(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
-        return max((rows for width, rows in widths.items() if width > 1), default=0)
-
-    separator = max(SEPARATORS, key=rows_of_one_width)
-    if not rows_of_one_width(separator):
-        separator = ","
-    if ".tsv" in path.name.lower() and not any(separator in line for line in lines[:1]):
-        separator = "\t"  # one column, whose text has commas
-    dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
-    if separator == "\t":  # spreadsheets quote cells; most other programs do not, and a quote is then part of the text
-        with lines_of(path, encoding) as file:
-            try:
-                sum(1 for _ in csv.reader(file, strict=True, **dialect))
-            except csv.Error:
-                dialect["quoting"] = csv.QUOTE_NONE
-    return dialect, [[cell.strip() for cell in row] for row in csv.reader(lines, **dialect)]
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, **dialect)
 
 
-def header_row(head: list[list[str]], path: Path) -> int:
-    """The first row that fills most of the columns in use. Above it are titles."""
+def separator_of(head: list[str], name: str | None, alone: bool) -> tuple[str, int]:
+    """And the number of columns. Only a separator that cuts the header counts, whatever the cells hold."""
+
+    def is_header(line: str, separator: str) -> bool:
+        return separator in line and name in map(key_of, line.replace('"', "").split(separator))
+
+    def commonest_width(separator: str) -> tuple[int, int]:
+        widths = Counter(
+            map(len, rows_of(head, separator, quoting=csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL))
+        )
+        return max(((rows, width) for width, rows in widths.items() if width > 1), default=(0, 1))
+
+    cutting = [separator for separator in SEPARATORS if any(is_header(line, separator) for line in head[:20])]
+    separator = max(cutting or SEPARATORS, key=lambda separator: commonest_width(separator)[0])
+    rows, width = commonest_width(separator)
+    # Where the name has a line to itself, it may still be a title above a table, whose lines all have separators.
+    alone = alone and any(key_of(line.replace('"', "")) == name for line in head[:20])
+    alone = alone and (not cutting or rows <= len(head) / 2)
+    return (UNCUT, 1) if alone or not rows else (separator, width)
+
+
+def stray_quote(lines: Iterable[str], separator: str, width: int, tsv: bool) -> int | None:
+    """The first line on which a quote is part of the text, so that it would swallow the rows after it."""
+    reader, done = rows_of(lines, separator, strict=True), 0
+    while True:
+        try:
+            row = next(reader)
+        except StopIteration:
+            return None
+        except csv.Error:
+            row = None
+        spanned = reader.line_num - done
+        if row is None and (tsv or spanned > 1 or width == 1):
+            return done + 1
+        if row and spanned >= (2 if tsv and width > 1 else SWALLOWED) and (tsv or width > 1):
+            within = filter(None, separator.join(row).splitlines())
+            if all(line.count(separator) == width - 1 for line in within):
+                return done + 1
+        done = reader.line_num
+
+
+def header_row(head: list[list[str]], name: str | None, path: Path) -> int:
+    """The first row that fills most of the columns in use, and has `name` if any does. Above it are titles."""
     filled = Counter(column for row in head for column, cell in enumerate(row) if cell)
     used = [column for column, rows in filled.items() if rows > 1] or filled  # one stray cell makes no column
-    for number, row in enumerate(head):
-        if sum(map(bool, row)) > len(used) / 2:
-            return number
-    raise InputError(f"{path} has no row of column names; give a table that begins with one")
+    full = [number for number, row in enumerate(head) if sum(map(bool, row)) > len(used) / 2]
+    if not full:
+        raise InputError(f"{path} has no row of column names; give a table that begins with one")
+    return next((number for number in full[:20] if name in map(key_of, head[number])), full[0])
 
 
-def decimal_mark(cells: Iterable[str], separator: str, path: Path) -> str | None:
-    """The mark that most numbers show to be decimal, or None if they have none."""
-    marks: Counter[str] = Counter()
-    doubtful = None
-    for number in filter(None, (MARKED.fullmatch(plain_amount(cell).rstrip("% ")) for cell in cells)):
-        cell, mark = number[0], number[1]
-        if GROUPED.fullmatch(cell) and (mark == "," or separator == ";"):
-            doubtful = cell
-        elif cell.count(mark) == 1:
-            marks[mark] += 1
-    if doubtful and not marks:
-        raise InputError(
-            f"in {path}, {doubtful} may be a fraction or a number of thousands; "
-            "give the decimal mark, as --data.decimal . or --data.decimal ,"
-        )
-    return marks.most_common(1)[0][0] if marks else None
+def layout_of(path: Path, name: str | None, encoding: str, alone: bool) -> dict[str, Any]:
+    """Arguments of `read_csv`."""
+    head = list(itertools.islice(lines_of(path, encoding), HEAD))
+    separator, width = separator_of(head, name, alone)
+    tsv, quoting = separator == "\t" or (width == 1 and ".tsv" in map(str.lower, path.suffixes)), csv.QUOTE_MINIMAL
+    quoted = any('"' in line for line in lines_of(path, encoding))
+    if quoted and (line := stray_quote(lines_of(path, encoding), separator, width, tsv)):
+        if not tsv and width > 1:
+            raise InputError(
+                f"line {line} of {path} opens a quote that swallows the rows after it\n"
+                'close it, or write a quote within a cell twice, as in "a 5"" nail"'
+            )
+        quoting = csv.QUOTE_NONE  # spreadsheets quote the cells of a TSV, and most other programs do not
+    rows = [[cell.strip() for cell in row] for row in rows_of(head, separator, quoting=quoting)]
+    top = header_row(rows, name, path)
+    layout = {
+        "sep": separator,
+        "quoting": quoting,
+        "skiprows": top + 1,
+        "names": [*column_names(rows[top], path), BEYOND],
+    }
+    if width == 1:  # an empty line is an empty cell, except at the end
+        every = rows_of(lines_of(path, encoding), separator, quoting=quoting)
+        layout["nrows"] = max(number for number, row in enumerate(every) if row) - top
+    return layout
 
 
-def text_chunks(path: Path, text: Sequence[str], encoding: str, decimal: str | None) -> Iterator[pd.DataFrame]:
-    dialect, head = dialect_of(path, encoding)
-    top = header_row(head, path)
-    names = column_names(head[top], path)
-    verbatim = {name for name in names if folded(name).lower() in {folded(other).lower() for other in text}}
-    cells = (cell for row in head[top + 1 :] for name, cell in zip(names, row, strict=False) if name not in verbatim)
-    decimal = decimal or decimal_mark(cells, dialect["delimiter"], path)
+def text_chunks(path: Path, name: str | None, encoding: str, alone: bool) -> Iterator[pd.DataFrame]:
+    as_written: dict[str, Any] = {"dtype": "string", "na_filter": False, "index_col": False, "skip_blank_lines": False}
     with parsing(path):
-        reader = pd.read_csv(
-            path,
-            **dialect,
-            encoding=encoding,
-            decimal=decimal or ".",
-            skiprows=top + 1,
-            names=[*names, BEYOND],
-            index_col=False,
-            dtype=dict.fromkeys(verbatim, str),
-            keep_default_na=False,
-            na_values={name: [""] if name in verbatim else MISSING for name in [*names, BEYOND]},
-            skip_blank_lines=False,  # they count in the rows' numbers
-            chunksize=CHUNK // len(names) + 1,
-            low_memory=False,
-        )
-    with reader:
-        while True:
-            with parsing(path):
-                chunk = next(reader, None)
+        layout = layout_of(path, name, encoding, alone)
+        width, header = len(layout["names"]) - 1, layout["skiprows"]
+        options = as_written | layout | {"chunksize": rows_at_a_time(width), "low_memory": False}
+        with pd.read_csv(path, encoding=encoding, skipinitialspace=True, **options) as reader:
+            while True:
+                with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):  # of lost cells
+                    chunk = next(reader, None)
                 if chunk is None:
                     return
-            chunk.index += top + 2
-            row = chunk.pop(BEYOND).first_valid_index()
-            if row is not None:
-                raise InputError(
-                    f"row {row} of {path} has more cells than the {len(names)} names in row {top + 1}\n"
-                    "give a name for every column, and put quotes around a cell that holds the separator"
-                )
-            chunk = chunk.dropna(how="all")
-            chunk.attrs = {"path": str(path), "decimal": decimal}
-            yield chunk
+                chunk.index += header + 1
+                too_long = chunk.index[chunk.pop(BEYOND) != ""]
+                if len(too_long):
+                    raise InputError(
+                        f"row {too_long[0]} of {path} has more cells than the {width} names in row {header}\n"
+                        "give a name for every column, and put quotes around a cell that holds the separator"
+                    )
+                if width > 1 and (chunk.iloc[:, 0] == "").any():
+                    chunk = chunk[(chunk != "").any(axis=1)]
+                chunk.attrs = {"path": str(path), "separator": layout["sep"]}
+                yield chunk

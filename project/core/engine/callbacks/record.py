@@ -79,6 +79,8 @@ class Record(CoreCallback):
         info = traits(module).info or (data.info if data else None)
         write_json(self.path / "metadata.json", self.metadata)
         write_json(self.path / "data.json", asdict(info) if info else {})
+        if data:
+            data.store(self.path)
         store_code(self.path, len(self.metadata["resumes"]), [module, trainer.datamodule, *trainer.callbacks])
         runs.write_config(self.path, self.config)  # last: it is what makes the folder a run
 
