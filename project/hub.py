@@ -4,6 +4,7 @@
 """
 
 import json
+import os
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,6 +27,8 @@ def optional(module: str) -> Any:
 
 def library() -> Any:
     """transformers, with its log turned down: the header of a fit says what was loaded."""
+    # On CUDA, `from_pretrained` would fetch and run code from the hub, which a resumed run then computes without.
+    os.environ.setdefault("USE_HUB_KERNELS", "0")
     transformers = optional("transformers")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

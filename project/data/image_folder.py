@@ -112,6 +112,8 @@ class ImageFolder(ImageData):
         self.notes += [f"{kind} images: {low:g} is black, {high:g} is white" for kind, (low, high) in ranges.items()]
         if not processor:
             return (3, side, side), steps
+        if len(processor.shapes()) > 1:
+            self.notes.append("the model's processor keeps an image's shape, but a batch needs one: the centre is used")
         processor = processor.with_side(side)
         return processor.shapes()[0], steps | {"processor": processor.settings}
 

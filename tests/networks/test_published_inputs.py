@@ -111,6 +111,13 @@ def test_a_processor_that_cannot_be_taken_apart_is_refused(files, refused):
     assert "cannot give this model the inputs of its Siglip2ImageProcessor" in message
 
 
+def test_a_published_model_takes_no_kernels_from_the_hub(files, monkeypatch):
+    monkeypatch.delenv("USE_HUB_KERNELS", raising=False)
+    save_image_model("ViT")
+    _, task, _ = project.build("image_finetune", settings_for("image_finetune", files))
+    assert not task.network.model.use_kernels
+
+
 TEXT_MODELS = {
     "bert": SIZES,
     "gpt2": {"n_embd": 16, "n_layer": 1, "n_head": 2},
