@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from project.api import Run, build, check, compare, fit, resume, sweep, train_iter
+    from project.api import Run, build, check, compare, fit, resume, sweep, train_iter, tune
     from project.core.errors import InputError, RunError
 
-__all__ = ["InputError", "Run", "RunError", "build", "check", "compare", "fit", "resume", "sweep", "train_iter"]
+__all__ = ["InputError", "Run", "RunError", "build", "check", "compare", "fit", "resume", "sweep", "train_iter", "tune"]
 
 
 def __getattr__(name: str) -> Any:

@@ -226,13 +226,48 @@ def train_iter(
 
 
 @_for_python()
-def compare(*paths: Source | Run, by_seed: bool = False) -> "DataFrame":
-    """A row for each run under `paths`, best first; with `by_seed`, one for each setting, with the spread over seeds."""
+def tune(
+    config: Configs = (),
+    overrides: Overrides = None,
+    *,
+    seconds: float | None = None,
+    flops: float | None = None,
+    **objects: Unpack[Objects],
+) -> dict[str, Any]:
+    """The overrides with which a fit spends this budget, above all `trainer.max_steps`.
+
+    It trains a few steps on copies of the objects, and leaves no run.
+    """
+    from project.core.profiling.budget import Budget, spend
+
+    given = _objects(objects)
+    tuned = spend(_settings(config, overrides, given) | {"run_dir": None}, Budget(seconds, flops), given)
+    return tuned[1] if tuned else {}
+
+
+@_for_python()
+def compare(
+    *paths: Source | Run,
+    by_seed: bool = False,
+    metric: str | Sequence[str] = (),
+    x: str = "step",
+    table: Source | None = None,
+    plot: Source | None = None,
+) -> "DataFrame":
+    """A row for each run under `paths`, best first; with `by_seed`, one for each setting, with the spread over seeds.
+
+    With a `metric` or several, or a file for the `table` or the `plot`, the rows are a paper's: one for each variant,
+    with intervals, verdicts and costs. The plot is against `x`: step, samples, seconds or flops.
+    """
     import pandas
 
     from project.core.sweeps.compare import Comparison
+    from project.core.sweeps.report import report
 
     comparison = Comparison(paths)
+    if metric or table or plot:
+        files = (Path(file).expanduser() if file else None for file in (table, plot))
+        return pandas.DataFrame(report(comparison, [metric] if isinstance(metric, str) else metric, x, *files).rows())
     return pandas.DataFrame(comparison.over_seeds() if by_seed else comparison.rows())
 
 
@@ -252,5 +287,5 @@ def sweep(
     """Run every combination in `grid`, or `draws` or a `search` from it, into `run_dir`. Returns `compare` of them."""
     from project.core.sweeps.sweep import Sweep
 
-    Sweep(compose(config, overrides), grid, Path(run_dir), draws, seed, parallel, search, folds).run()
+    Sweep(compose(config), grid, Path(run_dir), draws, seed, parallel, search, folds, dict(overrides or {})).run()
     return compare(run_dir)

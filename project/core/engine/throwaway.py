@@ -1,6 +1,7 @@
 """The settings of a run that is made only to measure or to prove something, and leaves nothing behind."""
 
 import contextlib
+import copy
 import io
 import pkgutil
 import tempfile
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 
 from lightning.pytorch.callbacks import Checkpoint
 
+from ..errors import InputError
 from ..settings.compose import Settings, merge, value_of
 from ..settings.config import Config
 from .flags import listed
@@ -36,6 +38,19 @@ def throwaway(config: Config, changes: Settings) -> Iterator[Settings]:
     outputs = {"trainer.logger": None, "trainer.profiler": None, "trainer.callbacks": None, "wandb.mode": "disabled"}
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         yield merge(config.settings, outputs | changes) | {"trainer.callbacks": callbacks or None, "run_dir": folder}
+
+
+def fresh(objects: Settings) -> Settings:
+    """Copies, as a run in another process would get new objects. The user's own stay untrained."""
+    copies = {}
+    for key, given in objects.items():
+        try:
+            copies[key] = copy.deepcopy(given)
+        except (TypeError, RuntimeError) as error:  # an open file, a lock, or a tensor with a graph
+            if key in ("model", "model.network"):
+                raise InputError(f"the model cannot be copied ({error}); give its class or a function") from error
+            copies[key] = given
+    return copies
 
 
 def writes_checkpoints(entry: Settings | str) -> bool:

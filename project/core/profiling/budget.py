@@ -17,7 +17,7 @@ from ..engine.callbacks.throughput import Throughput
 from ..engine.fitting import new_training
 from ..engine.flags import with_launcher
 from ..engine.internals import Trainer
-from ..engine.throwaway import STEPS_ALONE, throwaway
+from ..engine.throwaway import STEPS_ALONE, fresh, throwaway
 from ..errors import InputError
 from ..runs.files import write_json
 from ..runs.terminal import notice
@@ -29,6 +29,7 @@ FEWEST = 10  # steps that an estimate rests on
 LONG_EPOCH = 200  # steps; in a longer one, a short last batch is less than half a percent
 PRECISION = 0.007  # of the operations of a step: half their interval
 SHARE, SHORTEST, LONGEST = 0.1, 5.0, 300.0  # measuring may take this share of the run, within these seconds
+OTHER_LIMITS = ("trainer.max_time", "trainer.min_steps", "trainer.min_epochs", "patience")
 RESULT = "budget.json"
 
 
@@ -157,7 +158,7 @@ def measure(config: Config, budget: Budget) -> Length | None:
     changes |= {"trainer.max_epochs": 10**6 if by_epochs(config) else -1}
     changes |= dict.fromkeys(tied_to(config, "trainer.max_steps") + tied_to(config, "trainer.max_epochs"), 10**6)
     with throwaway(config, changes) as bare:
-        training = new_training(bare, objects=config.objects, callbacks=[Meter(budget)])
+        training = new_training(bare, objects=fresh(config.objects), callbacks=[Meter(budget)])
         folder = training.fit()
         if not training.trainer.is_global_zero:
             return None
@@ -183,7 +184,7 @@ def overlay(config: Config, length: Length) -> Settings:
     if by_epochs(config):
         found["trainer.max_epochs"] = length.epochs or -1
     found |= {key: value for limit, value in found.items() if value > 0 for key in tied_to(config, limit)}
-    found |= {key: None for key in ("trainer.max_time", "trainer.min_steps", "trainer.min_epochs") if config[key]}
+    found |= {key: None for key in OTHER_LIMITS if config[key]}
     return found
 
 

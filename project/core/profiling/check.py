@@ -1,6 +1,5 @@
 """Proves, for the user's own code, that a resume is exact and that every parameter is trained."""
 
-import copy
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -16,8 +15,8 @@ from ..engine.cycle import Cycle
 from ..engine.flags import ONE_DEVICE
 from ..engine.internals import Trainer
 from ..engine.resume.attributes import unseen
-from ..engine.throwaway import throwaway
-from ..errors import InputError, Interrupted
+from ..engine.throwaway import fresh, throwaway
+from ..errors import Interrupted
 from ..runs.folder import RunFolder
 from ..settings.compose import Settings, flatten
 from ..settings.config import Config, resolve
@@ -124,19 +123,6 @@ def short(config: Config) -> Settings:
     }
     others = {"validate_every": None, "patience": None, "ckpt_path": None, "compile": False}
     return ONE_DEVICE | others | {f"trainer.{name}": value for name, value in flags.items()}
-
-
-def fresh(objects: Settings) -> Settings:
-    """Each run gets copies, as a resume in another process would get new objects. The user's own stay untrained."""
-    copies = {}
-    for key, given in objects.items():
-        try:
-            copies[key] = copy.deepcopy(given)
-        except (TypeError, RuntimeError) as error:  # an open file, a lock, or a tensor with a graph
-            if key in ("model", "model.network"):
-                raise InputError(f"the model cannot be copied ({error}); give its class or a function") from error
-            copies[key] = given
-    return copies
 
 
 def traced(config: Config, stop: int = 0) -> Trace:

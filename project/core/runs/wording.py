@@ -11,10 +11,11 @@ from ..settings.sections import TopLevel
 KEYS = {*SECTIONS, *(field.name for field in fields(TopLevel))}
 ARGUMENTS = {"input": "source=", "inexact": "inexact=True", "run_dir": "run_dir"}
 ARGUMENTS |= {name: f"{name}=" for name in ("checkpoint", "grid", "draws", "search", "folds", "parallel", "ignore")}
+ARGUMENTS |= {name: f"{name}=" for name in ("metric", "table", "plot", "x", "seconds", "flops")}
 OPTION = re.compile(
     r"""(?<![\w/-]) --(?P<key>[a-z_]+(?:\.\w+)*) (?![\w-])
         (?:\ (?: (?P<literal>-?\d+(?:\.\d+)?(?:e-?\d+)?|true|false|null|[A-Z])
-               | (?P<word>[\w-]*\d[\w-]*|best|last|code) ) (?![\w-]))?""",
+               | (?P<word>[\w-]*\d[\w-]*|best|last|code|step) ) (?![\w-]))?""",
     re.VERBOSE,
 )
 

@@ -1,3 +1,5 @@
+import copy
+import shlex
 import time
 from pathlib import Path
 
@@ -42,7 +44,10 @@ def test_the_nearest_step_is_found_beyond_those_that_were_seen(period):
 @pytest.mark.parametrize(
     ("settings", "flops"),
     [
-        (["--config", "toy.yaml", "--trainer.max_time", "00:00:00:01"], 1e6),  # every fourth step is short
+        (
+            ["--config", "toy.yaml", "--trainer.max_time", "00:00:00:01", "--patience", 1],
+            1e6,
+        ),  # every fourth step is short
         (["--model", VARYING, "--model.habit", "lengths", "--trainer.max_epochs", 1], 1e5),
         (["--model", VARYING, "--model.habit", "critic"], 1e5),  # some batches take two steps
     ],
@@ -50,10 +55,19 @@ def test_the_nearest_step_is_found_beyond_those_that_were_seen(period):
 def test_a_run_spends_the_operations(cli, settings, flops):
     said = cli(*TUNE, *settings, "--flops", flops)
     assert not Path("runs").exists()
-    cli(*said.split("\nnext")[1].split()[3:], "--run_dir", "run")
+    cli(*shlex.split(said.split("\nnext")[1])[3:], "--run_dir", "run")
     summary = project.Run("run").summary
     assert summary["metrics"]["speed/total_flops"] == pytest.approx(flops, rel=0.01)
     assert summary["step"] == yaml.safe_load(Path("budget.yaml").read_text())["trainer"]["max_steps"]
+
+
+def test_python_gets_the_overrides_and_its_module_stays_untrained():
+    model = Varying()
+    before = copy.deepcopy(model.state_dict())
+    found = project.tune(model=model, flops=50 * 576)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert found == {"trainer.max_steps": 50} and not Path("runs").exists()
+    assert project.fit([], found, model=model).summary["metrics"]["speed/total_flops"] == 50 * 576
 
 
 @pytest.mark.slow
@@ -95,4 +109,4 @@ def test_a_budget_that_cannot_be_kept_is_refused(refused, words, message):
 def test_a_time_limit_that_cuts_a_schedule_short_says_so(capsys, model, steps, notes):
     limits = {"trainer.max_steps": steps, "trainer.max_time": f"00:00:00:0{9 if steps == 9 else 2}"}
     project.fit(model=model(), overrides=limits | {"trainer.callbacks": [{"class_path": f"{__name__}.Sleeping"}]})
-    assert capsys.readouterr().err.count("`tune --seconds 2` writes") == notes
+    assert capsys.readouterr().err.count("`tune` with seconds=2 finds") == notes

@@ -12,6 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 from scipy import stats as scipy
 
+import project
 from project.core.runs.folder import write_config
 from project.core.settings.compose import nest
 from project.core.sweeps.compare import Comparison
@@ -171,16 +172,28 @@ def test_a_test_figure_is_a_point_and_a_run_without_a_count_is_not_drawn_against
     assert [text.get_text() for text in figure.legends[0].texts] == ["new", "old (0 of 1 runs)"]
 
 
-def test_a_plot_takes_less_memory_than_the_file_of_metrics():
+@pytest.mark.parametrize(
+    "plot", [lambda run: draw(Table(Comparison([run])), "step"), lambda run: project.Run(run).plot()]
+)
+def test_a_plot_takes_less_memory_than_the_file_of_metrics(plot):
+    plot(stored("a", 0, 1))  # imports, and the cache of fonts
     folder = stored("a", 0, 1, steps=range(1, 30_001))
-    for plot in (lambda: draw(Table(Comparison(["all"])), "step"),):
-        plot()  # imports, and the cache of fonts
-        tracemalloc.start()
-        (line,) = plot().axes[0].lines
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert peak < (folder / "metrics.jsonl").stat().st_size / 2
-        assert line.get_xydata().sum(axis=1) == pytest.approx(30_001)
+    tracemalloc.start()
+    (line,) = plot(folder).axes[0].lines
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < (folder / "metrics.jsonl").stat().st_size / 2
+    assert line.get_xydata().sum(axis=1) == pytest.approx(30_001)
+
+
+def test_python_writes_the_commands_table_and_figure(cli):
+    variants(a=[1, 2], b=[3, 4.01])
+    cli("compare", "all", "--metric", "test_acc", "--table", "cli.tex", "--plot", "cli.png", "--x", "flops")
+    rows = project.compare("all", metric="test_acc", table="own.tex", plot="own.png", x="flops")
+    assert list(rows["variant"]) == ["b", "a"] and list(rows["test_acc mean"]) == pytest.approx([0.3505, 0.15])
+    assert all(Path(f"own.{kind}").read_bytes() == Path(f"cli.{kind}").read_bytes() for kind in ("tex", "png"))
+    with pytest.raises(project.InputError, match="^x= is one of step"):
+        project.compare("all", plot="own.png", x="epochs")
 
 
 def test_bad_input_is_refused_before_anything_is_written(refused):

@@ -43,5 +43,5 @@ class TimeLimit(CoreCallback):
         self.silent = True
         notice(
             f"trainer.max_time {what} of {total:,}, which cuts the learning rate's schedule short; "
-            f"`tune --seconds {self.limit:.0f}` writes the trainer.max_steps that fits the time"
+            f"`tune` with --seconds {self.limit:.0f} finds the trainer.max_steps that fits the time"
         )
