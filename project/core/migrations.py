@@ -4,6 +4,8 @@ Lifting happens in memory, so a run on a read-only disk opens too. A resume then
 Format 1 was written by two releases: 7fe8b5b, and 6061213, which stored more. `tests/fixtures/` has runs of both.
 """
 
+import json
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -68,6 +70,24 @@ def lift_metadata(metadata: Stored, config_file: Path) -> Stored:
     if metadata.get("format", FORMAT) == FORMAT:
         return metadata
     return metadata | {"format": FORMAT, "old_defaults": list(old_defaults(flatten(read_yaml(config_file)), metadata))}
+
+
+def lift_record(folder: Path) -> Stored:
+    """Format 1 had no record. 6061213 kept a digest of the bytes of some modules, and diffs beside it."""
+    record: Stored = {}
+    with suppress(OSError, ValueError):
+        record["fingerprint"] = json.loads((folder / "data.json").read_bytes()).get("fingerprint")
+        record["code"] = [{"step": 0, "digests": json.loads((folder / "code" / "digests.json").read_bytes())}]
+    return record
+
+
+def lift_evaluations(summary: Stored) -> list[Stored]:
+    """Format 1 had test figures in the summary alone. They are taken to be the run's own."""
+    later = summary["metrics"].keys() - summary["final"].keys()
+    metrics = {name: summary["metrics"][name] for name in sorted(later) if name.startswith("test")}
+    step = summary.get("best_step") or summary["step"]
+    about = {"split": "test", "checkpoint": "best", "step": step, "metrics": metrics, "in_summary": True}
+    return [about] if metrics else []
 
 
 def lift_info(info: Stored) -> Stored:

@@ -137,6 +137,13 @@ class ReadsInput(Protocol):
         """Batches of inputs from a path or a DataFrame, each with its columns of ids."""
 
 
+@runtime_checkable
+class HasDatasets(Protocol):
+    """Data whose fingerprint covers only some samples. The run keeps a sketch of these data sets instead."""
+
+    datasets: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class DataContext:
     """What a run tells its data."""

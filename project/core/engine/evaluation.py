@@ -15,21 +15,17 @@ from ..callback import CoreCallback
 from ..errors import InputError, blamed_on
 from ..protocols import Described, builds_late, described, has_loader, traits
 from ..runs import folder as runs
-from ..runs.files import write_json
-from ..runs.terminal import notice
-from ..runs.tracking import Tracker, Wandb
-from ..settings.compose import Settings, Source, compose, flatten, merge, under
+from ..settings.compose import Settings, Source, compose, flatten, merge
 from ..settings.config import resolve
 from .checkpoint_io import Checkpoint, fitting_weights
 from .flags import ONE_DEVICE, check_flags, with_launcher, with_usable_precision
 from .given import check_given
 from .internals import Trainer
+from .made_of import changed_objects, given_objects, parts_of, say_changed_code
+from .measured import Measured, say_changed_objects
 from .parts import Experiment, construct_model, make_data, make_model, plain_errors
 from .start import Start
 from .trainer import make_trainer
-
-# A moved file or other devices give the run's own figure. Anything else gives the figure of something else.
-HARMLESS = {"data.path", "data.num_workers", "trainer.devices", "trainer.accelerator", "trainer.strategy", "wandb.mode"}
 
 
 def load_weights(model: LightningModule, checkpoint: Checkpoint) -> None:
@@ -62,7 +58,12 @@ def load(run: runs.RunFolder, which: str = "best", raw: bool = False, objects: S
         config = resolve(own, objects)
         check_given(run, config, "load", with_data=False)
         model = construct_model(config, DataInfo.of(run.data))
+        objects = given_objects(
+            {key: one for key, one in config.objects.items() if key.startswith("model")}, model, None
+        )
         model.configure_model()
+    say_changed_objects(changed_objects(run.record, *objects))
+    say_changed_code(run, parts_of(own, model))
     checkpoint = Checkpoint.read(run.checkpoint(which))
     if is_overridden("setup", model) and checkpoint.content["state_dict"].keys() - model.state_dict().keys():
         raise InputError(
@@ -82,6 +83,7 @@ class Weights:
     path: Path
     run: runs.RunFolder | None = None
     overrides: Settings = field(default_factory=dict)
+    measured: Measured | None = None  # how the latest `restore` differed from the run
 
     @classmethod
     def of_run(cls, path: Path, which: str, overrides: Settings, configs: Sequence[Source] = ()) -> "Weights":
@@ -104,8 +106,10 @@ class Weights:
         if not stored and config.info_parameter:
             raise InputError(f"{self.path} was not written by this package; give a checkpoint from a run folder")
 
-        data = make_data(config, self.run, stored)
+        data = make_data(config, self.run, stored, weights=self.path, evaluating=True)
         model = make_model(config, stored)
+        if self.run:
+            self.measured = Measured(self.run, self.path.stem, content.get("global_step"), config, model, data)
         trainer = make_trainer(config, Start(self.run.path if self.run else runs.new_path("run"), self.run))
         # Its checkpoint has the average as its weights, which `WeightAveraging` would swap for its own.
         callbacks = [callback for callback in trainer.callbacks if not isinstance(callback, WeightAveraging)]
@@ -115,15 +119,12 @@ class Weights:
         ours = described(data)
         if open_data and stored and ours:
             self.check_data(ours, stored)
+        if open_data and self.measured:
+            self.measured.check_data(self.overrides)
         return Experiment(config, data, model, trainer)
 
     def check_data(self, data: Described, stored: DataInfo) -> None:
         where = data.path or "of this config"
-        asked_for = "data.path" in self.overrides if data.path else self.overrides
-        if self.run and data.info.fingerprint != stored.fingerprint and not asked_for:
-            raise InputError(
-                f"the data {where} has changed since the run began; give --data.path to evaluate on it anyway"
-            )
         respect = data.difference_from(stored)
         if respect:
             raise InputError(f"the data {where} differs in its {respect} from what {self.path} was trained on")
@@ -144,6 +145,8 @@ def evaluate(weights: Weights, split: str, objects: Settings | None = None) -> d
         raise InputError(f"{type(data or module).__name__} has no `{split}_dataloader`; {fix}")
     if getattr(trainer, f"limit_{split}_batches") == 0:
         raise InputError(f"trainer.limit_{split}_batches is 0, so there is nothing to evaluate; set it to 1.0")
+    if weights.measured:
+        trainer.callbacks.append(weights.measured)
     with plain_errors():
         results = (trainer.test if split == "test" else trainer.validate)(module, datamodule=data, verbose=False)
     if not trainer.is_global_zero:
@@ -151,26 +154,6 @@ def evaluate(weights: Weights, split: str, objects: Settings | None = None) -> d
     metrics = {name: value for each_loader in results for name, value in each_loader.items()}
     if not metrics:
         raise InputError(f"{type(module).__name__}.{step} logs nothing; call `self.log` there")
-    if weights.run:
-        same_data = not ours or ours.info.fingerprint == weights.run.data["fingerprint"]
-        if weights.overrides.keys() <= HARMLESS and same_data:
-            store(weights.run, metrics, traits(module).tables(), Wandb(**under(experiment.config.settings, "wandb")))
-        else:
-            notice("these are not the run's own settings, so its summary stays as it is")
+    if weights.measured:
+        weights.measured.store(split, metrics, traits(module).tables())
     return metrics
-
-
-def store(run: runs.RunFolder, metrics: dict[str, float], tables: dict[str, Any], wandb: Wandb) -> None:
-    try:
-        held = runs.lock(run.path)
-    except InputError as error:
-        return notice(f"the figures are not stored: {error}")
-    try:
-        summary = run.summary
-        write_json(run.path / "summary.json", summary | {"metrics": summary["metrics"] | metrics})
-        runs.write_tables(run.path, tables)
-        tracker = Tracker(wandb, run.path, run.metadata["wandb_id"], run.config)
-        tracker.log({"step": summary["step"]} | metrics, tables)
-        tracker.finish()
-    finally:
-        held.release()

@@ -18,7 +18,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from ..batch import DataInfo
 from ..errors import InputError, blamed_on
 from ..protocols import DataContext, Published, described
-from ..runs.folder import RunFolder
+from ..runs.folder import RunFolder, run_around
 from ..settings.compose import PACKAGE
 from ..settings.config import Config
 from ..settings.signatures import class_of
@@ -58,9 +58,14 @@ def plain_errors() -> Iterator[None]:
 
 
 def make_data(
-    config: Config, run: RunFolder | None = None, stored: DataInfo | None = None, parent: DataInfo | None = None
+    config: Config,
+    run: RunFolder | None = None,
+    stored: DataInfo | None = None,
+    parent: DataInfo | None = None,
+    weights: Path | None = None,
+    evaluating: bool = False,
 ) -> LightningDataModule | None:
-    """The data module, which has read nothing yet. `stored` and `parent` are as in `DataContext`."""
+    """The data module, which has read nothing yet. `weights` is the file of those in use; see `DataContext`."""
     seed_everything(config["seed_everything"], verbose=False)
     data: LightningDataModule | None = None
     if has_loaders(config.objects):
@@ -83,6 +88,8 @@ def make_data(
             home=Path(home) if home else None,
             stored=stored,
             parent=parent,
+            weights_from=run_around(weights) if weights else None,
+            evaluating=evaluating,
         )
         ours.join_run(context)
     return data

@@ -9,6 +9,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from ..batch import DataInfo
 from ..errors import InputError
 from ..runs import folder as runs
+from ..runs.files import local_path
 from ..runs.terminal import advice, notice
 from ..settings.config import Config
 from .checkpoint_io import Checkpoint
@@ -41,17 +42,22 @@ class Start:
     stays_stopped: bool = True  # if the checkpoint's run had been told to stop early
     inexact: Inexact = field(default_factory=Inexact)
 
+    @property
+    def weights_file(self) -> Path | None:
+        return self.checkpoint.path if self.checkpoint else self.parent.file if self.parent else None
+
 
 def new_run(config: Config, name: str) -> Start:
     """`name` goes into the name of the folder, unless the config has a `run_dir`."""
     folder, root = runs.new_path(name), config["trainer.default_root_dir"]
     if config["run_dir"]:
-        folder = Path(os.path.expanduser(config["run_dir"]))
+        folder = local_path(config["run_dir"])
     elif root:
-        folder = Path(os.path.expanduser(root), folder.name)
+        folder = local_path(root) / folder.name
     if runs.holds_run(folder):
         how = advice("resume", str(folder), config.objects)
         raise InputError(f"{folder} already holds a run; pick another run_dir, or go on with: {how}")
+    runs.refuse_foreign_files(folder)
     return first_start(config, folder)
 
 

@@ -43,7 +43,7 @@ def prepare(config: Config, start: Start | None = None, callbacks: Sequence[Call
     if config["trainer.precision"] == "auto":
         config = config.noting("trainer.precision", precision_for(config["trainer.accelerator"], "auto"))
 
-    data = make_data(config, start.run, start.stored, start.parent.data if start.parent else None)
+    data = make_data(config, start.run, start.stored, start.parent and start.parent.data, start.weights_file)
     ours = described(data)
     info = ours.info if ours else None
     if ours and ours.path and "data.path" in config:
@@ -63,6 +63,7 @@ def prepare(config: Config, start: Start | None = None, callbacks: Sequence[Call
     trainer = make_trainer(config, start, callbacks, notes)
     if info and "val" not in info.sizes:
         trainer.limit_val_batches = 0
+    trainer.find(Record).made_of.note_objects(config.objects, model, data)
     training = Training(config, data, model, trainer, start)
     check_trainable(training)
     return training

@@ -1,63 +1,202 @@
-"""The code that a run was started with: what git does not have of it, and whether it is still the same."""
+"""The code of a run: every imported module that is not an installed library, and a script's or a notebook's classes.
 
-import hashlib
-import json
-import subprocess
+All of it is stored. What is compared is a digest of each module's syntax tree, so comments and layout do not count,
+and neither do `core/` and the ways into it.
+"""
+
+import ast
+import io
+import os
 import sys
-from collections.abc import Iterable
+import sysconfig
+import zipfile
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from importlib.util import resolve_name
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ..settings.compose import PACKAGE
-from .files import atomic, write_json
+from ..template import RECORD
+from .files import is_public, write_copy, writing
+from .live_code import MAIN, definitions, outdated
+from .record import short_hash
+from .terminal import notice
+
+NOT_COMPARED = tuple(f"{PACKAGE.name}.{name}." for name in ("core", "api", "cli", "scaffold"))
+REST = "template.zip"  # the whole package in one file, as a sweep would otherwise copy 200 files for each trial
+
+Contents = dict[str, tuple[bytes, bool]]  # by path: a file to store, and whether everyone may read it
 
 
-def source_files(parts: Iterable[Any]) -> dict[str, Path]:
-    """By module: the files that define these objects, their bases and their submodules, outside installed packages."""
-    objects = [inner for part in parts for inner in (part.modules() if hasattr(part, "modules") else [part])]
-    names = {base.__module__ for kind in set(map(type, objects)) for base in kind.__mro__}
-    files = {name: Path(file) for name in sorted(names) if (file := getattr(sys.modules.get(name), "__file__", None))}
-    libraries = [Path(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix)]
-    return {
-        name: file
-        for name, file in files.items()
-        if file.is_file() and (file.is_relative_to(PACKAGE) or not any(map(file.is_relative_to, libraries)))
-    }
+def syntax(node: Any) -> Any:
+    """Without docstrings, and without the empty fields that a newer Python adds."""
+    if isinstance(node, list):
+        return [syntax(one) for one in node if not (isinstance(one, ast.Expr) and isinstance(one.value, ast.Constant))]
+    if isinstance(node, ast.AST):
+        fields = {name: syntax(value) for name, value in ast.iter_fields(node) if value is not None}
+        return type(node).__name__, {name: value for name, value in fields.items() if value != []}
+    return node
 
 
-def digests(files: dict[str, Path]) -> dict[str, str]:
-    return {name: hashlib.sha256(file.read_bytes()).hexdigest()[:16] for name, file in files.items()}
-
-
-def uncommitted(files: Iterable[Path]) -> bytes:
-    """A patch of the repository's changes, and of those of `files` that git does not track."""
-
-    def git(*words: Any) -> subprocess.CompletedProcess[bytes]:
-        return subprocess.run(["git", *words], cwd=PACKAGE.parent, capture_output=True, timeout=10)
-
-    with suppress(OSError, subprocess.SubprocessError):
-        if git("ls-files", "--error-unmatch", PACKAGE / "cli.py").returncode == 0:
-            inside = [file for file in files if file.is_relative_to(PACKAGE.parent)]
-            new = git("ls-files", "--others", "-z", "--", *inside).stdout.split(b"\0") if inside else []
-            patches = [git("diff", "--no-index", "--", "/dev/null", name).stdout for name in new if name]
-            return b"".join([git("diff", "HEAD").stdout, *patches])
-    return b""
-
-
-def store_code(run: Path, resumes: int, parts: list[Any]) -> None:
-    files = source_files(parts)
-    write_json(run / "code" / "digests.json", digests(files))
-    patch = uncommitted(files.values())
-    if patch:
-        with atomic(run / "code" / (f"resume-{resumes}.diff" if resumes else "start.diff")) as partial:
-            partial.write_bytes(patch)
-
-
-def changed_code(run: Path, parts: list[Any]) -> list[str]:
-    """The modules that differ from the run's latest start."""
+@lru_cache(512)
+def parsed(source: bytes) -> tuple[str, list[str]]:
+    """A module's digest, and the names that it imports, also inside functions."""
     try:
-        before = json.loads((run / "code" / "digests.json").read_bytes())
-    except (OSError, ValueError):
-        return []
-    return [name for name, digest in digests(source_files(parts)).items() if before.get(name, digest) != digest]
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):  # it is being edited
+        return short_hash(source), []
+    names = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = "." * node.level + (node.module or "")
+            names += [base, *(f"{base}{'.' if node.module else ''}{alias.name}" for alias in node.names)]
+    return short_hash(syntax(tree)), names
+
+
+@cache
+def is_library(folder: str) -> bool:
+    """Whether what is imported from this folder is installed."""
+    path = Path(folder).resolve()
+    in_environment = {"site-packages", "dist-packages"} & {*Path(folder).parts, *path.parts}
+    standard = path.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
+    return bool(in_environment or standard or any(path.glob("*.dist-info")))
+
+
+def file_of(module: ModuleType | None) -> str:
+    return getattr(module, "__dict__", {}).get("__file__") or ""  # a lazy module would load on any other question
+
+
+def own_modules() -> dict[str, Path]:
+    """The file of each imported module of this package, or of no installed library."""
+    own: dict[str, bool] = {PACKAGE.name: True}  # by top-level package, so that a library's generated modules go too
+    found = {}
+    for name, module in sorted(sys.modules.copy().items()):
+        top, file = name.partition(".")[0], file_of(module)
+        if file and top not in own:
+            own[top] = not is_library(os.path.dirname(file).removesuffix(os.sep + top))
+        if own.get(top) and file.endswith(".py") and not name.startswith("__") and os.path.isfile(file):
+            found[name] = Path(file).absolute()
+    return found
+
+
+@dataclass
+class Module:
+    file: Path
+    source: bytes
+    digest: str
+    spec: object  # which is another one after a reload
+
+
+IMPORTED: dict[str, Module] = {}  # a notebook goes on running what it has imported, whatever becomes of the file
+
+
+def read_module(name: str, file: Path) -> Module:
+    live = sys.modules.get(name)
+    spec = vars(live).get("__spec__") if live else None
+    if spec is None or name not in IMPORTED or IMPORTED[name].spec is not spec:
+        source = file.read_bytes()
+        running = outdated(live, source)
+        if running:
+            notice(f"{file} was edited after its import, so the old code runs, and cannot be stored; reload it")
+        IMPORTED[name] = Module(file, source, short_hash(running) if running else parsed(source)[0], spec)
+    return IMPORTED[name]
+
+
+def yet_to_import(name: str, module: Module) -> Iterator[tuple[str, Path]]:
+    """The user's modules that this one imports only once a function of it runs."""
+    package = name if module.file.stem == "__init__" else name.rpartition(".")[0]
+    roots = [root for root in map(os.path.abspath, sys.path) if not is_library(root)]
+    for imported in parsed(module.source)[1]:
+        with suppress(ImportError):
+            imported = resolve_name(imported, package)
+            if imported in sys.modules or imported.startswith(f"{PACKAGE.name}."):
+                continue
+            stems = (os.path.join(root, *imported.split(".")) for root in roots)
+            files = (candidate for stem in stems for candidate in (f"{stem}/__init__.py", f"{stem}.py"))
+            if found := next(filter(os.path.isfile, files), None):
+                yield imported, Path(found)
+
+
+@dataclass
+class Code:
+    """As this process runs it."""
+
+    modules: dict[str, Module]
+    main: dict[str, str]  # the source of each definition in `__main__` that the run uses
+
+    @classmethod
+    def of(cls, parts: Iterable[Any]) -> "Code":
+        """`parts` are the run's objects, which tell what it uses of a script or a notebook."""
+        todo = [(name, file) for name, file in own_modules().items() if not f"{name}.".startswith(NOT_COMPARED)]
+        modules = {}
+        for name, file in todo:
+            if name not in modules:
+                with suppress(OSError):  # it is not ours to read, or has just gone
+                    modules[name] = read_module(name, file)
+                    todo += yet_to_import(name, modules[name])
+        return cls(modules, definitions(parts))
+
+    @property
+    def digests(self) -> dict[str, str]:
+        of_main = {f"{MAIN}.{name}": parsed(source.encode())[0] for name, source in self.main.items()}
+        return {name: module.digest for name, module in self.modules.items()} | of_main
+
+    def changed_from(self, stored: dict[str, str]) -> dict[str, str]:
+        """Only what both sides have is compared, as a new helper also changes the module that imports it.
+
+        A stored digest may be that of the file's bytes.
+        """
+        same = {name for name, module in self.modules.items() if stored.get(name) == short_hash(module.source)}
+        return {name: now for name, now in self.digests.items() if stored.get(name, now) != now and name not in same}
+
+    def files(self) -> Contents:
+        contents = {}
+        for name, module in self.modules.items():
+            path = name.replace(".", "/") + ("/__init__.py" if module.file.stem == "__init__" else ".py")
+            contents[path] = module.source, is_public(module.file)
+        return contents
+
+    def contents(self) -> Contents:
+        """With the whole script, or a notebook's definitions, as `__main__.py`."""
+        script, main = script_file(), {}
+        if script:
+            main[f"{MAIN}.py"] = script.read_bytes(), is_public(script)
+        elif self.main:
+            main[f"{MAIN}.py"] = "\n\n".join(self.main.values()).encode(), False
+        return self.files() | main | {REST: packed_package()}
+
+
+def script_file() -> Path | None:
+    """The user's, if Python was started with one."""
+    script = Path(file_of(sys.modules[MAIN])).absolute()
+    package = script.parent.parent if script.stem == MAIN else script.parent  # as under `python -m pytest`
+    installed = is_library(str(package)) or script.resolve().is_relative_to(PACKAGE)
+    return script if script.is_file() and not installed else None
+
+
+def packed_package() -> tuple[bytes, bool]:
+    files = [*PACKAGE.rglob("*.py"), *PACKAGE.glob(RECORD)]
+    files = sorted(file for file in files if "_template" not in file.relative_to(PACKAGE).parts and file.is_file())
+    return packed(tuple((file, file.stat().st_ctime_ns) for file in files))
+
+
+@lru_cache(1)
+def packed(stamped: tuple[tuple[Path, int], ...]) -> tuple[bytes, bool]:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for file, _ in stamped:
+            member = zipfile.ZipInfo(file.relative_to(PACKAGE.parent).as_posix())  # undated, so equal code is equal
+            archive.writestr(member, file.read_bytes(), zipfile.ZIP_DEFLATED, 1)
+    return buffer.getvalue(), all(is_public(file) for file, _ in stamped)
+
+
+def store(contents: Contents, folder: Path) -> None:
+    with writing(folder):
+        for name, (content, public) in contents.items():
+            write_copy(folder / name, content, public)

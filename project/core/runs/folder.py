@@ -3,8 +3,10 @@
 import json
 import secrets
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -13,13 +15,21 @@ from ..errors import InputError
 from ..settings.compose import Source
 from ..settings.yaml_text import read_yaml, to_yaml
 from .files import atomic, csv_rows, writing
+from .record import EVALUATIONS, RECORD, Evaluation, RunRecord
+from .redaction import has_secrets
 from .terminal import show
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
+Content = TypeVar("Content")
 JOB_CODE = "job_code"  # in the folder of what was submitted to a cluster: the code that its job runs
+STARTING = ".starting"  # in a run's folder from its first file until its config.yaml
+# What a run may write there
+WRITTEN = ["metadata.json", "data.json", "summary.json", "metrics.jsonl", RECORD, EVALUATIONS, "rows.npz", "curves.png"]
+WRITTEN += ["checkpoints/best.ckpt", "checkpoints/last.ckpt", "code/*", "evaluations/*", "media/*"]
+WRITTEN += [f"{split}_{table}.csv" for split in ("val", "test") for table in ("confusion", "per_class", "sample")]
 
 
 def new_path(name: str) -> Path:
@@ -30,13 +40,27 @@ def holds_run(path: Path) -> bool:
     return (path / "config.yaml").is_file()
 
 
+def run_around(file: Path) -> Path | None:
+    """The run folder that a checkpoint or an export lies in, if any."""
+    return next(filter(lambda up: holds_run(up) and (up / "metadata.json").exists(), file.resolve().parents[:2]), None)
+
+
+def refuse_foreign_files(path: Path) -> None:
+    """Before a new run begins in a folder that may exist."""
+    found = next((file for pattern in WRITTEN for file in path.glob(pattern)), None)
+    if found and not (path / STARTING).exists():
+        raise InputError(
+            f"{path} is no run, but has {found.relative_to(path)}, which a run would overwrite; pick another run_dir"
+        )
+
+
 def lock(path: Path) -> FileLock:
     """Become the only writer of a run. The operating system frees the lock when its process dies."""
     held = FileLock(path / ".lock", thread_local=False)
     with writing(path, InputError):
         path.mkdir(parents=True, exist_ok=True)
         try:
-            held.acquire(blocking=False)
+            held.acquire(timeout=0.5)  # `status` may hold it for a moment
         except Timeout:
             raise InputError(f"{path} is in use by another process; stop that one first, or wait for it") from None
     return held
@@ -59,9 +83,9 @@ class RunFolder:
     def __fspath__(self) -> str:
         return str(self.path)
 
-    def _read(self, name: str) -> dict[str, Any]:
+    def _read(self, name: str, kind: Callable[[Any], Content] = dict) -> Content:  # type: ignore[assignment]
         try:
-            return dict(json.loads((self.path / name).read_bytes()))
+            return kind(json.loads((self.path / name).read_bytes()))
         except (OSError, ValueError, TypeError) as error:
             raise InputError(f"{self.path / name} is missing or damaged ({error}); restore it from a copy") from error
 
@@ -80,6 +104,28 @@ class RunFolder:
     @property
     def data(self) -> dict[str, Any]:
         return migrations.lift_info(self._read("data.json"))
+
+    @property
+    def record(self) -> RunRecord:
+        """What the run is made of."""
+        if (self.path / RECORD).exists():
+            return self._read(RECORD, lambda stored: RunRecord(**stored))
+        return RunRecord(**migrations.lift_record(self.path))
+
+    @property
+    def evaluations(self) -> list[Evaluation]:
+        """Each `validate` and `test`, with what it was measured on."""
+        if (self.path / EVALUATIONS).exists():
+            return self._read(EVALUATIONS, lambda stored: [Evaluation(**one) for one in stored])
+        return [Evaluation(**one) for one in migrations.lift_evaluations(self.summary)]
+
+    @property
+    def status(self) -> str:
+        """As in the summary, or `killed` if that says `running` and no process is."""
+        if self.summary["status"] == "running":
+            with suppress(OSError), FileLock(self.path / ".lock", timeout=0):  # a Timeout is an OSError
+                return self.summary["status"].replace("running", "killed")
+        return self.summary["status"]
 
     @property
     def metrics(self) -> "DataFrame":
@@ -118,7 +164,13 @@ class RunFolder:
 
 
 def write_config(path: Path, config: dict[str, Any]) -> None:
-    with atomic(path / "config.yaml") as partial:
+    """If it has secrets, only the owner can read it, or the checkpoints, whose hyperparameters have them too."""
+    private = has_secrets(config)
+    if private:
+        with writing(path):
+            (path / "checkpoints").mkdir(exist_ok=True)
+            (path / "checkpoints").chmod(0o700)
+    with atomic(path / "config.yaml", private=private) as partial:
         partial.write_text(to_yaml(config), encoding="utf-8")
 
 

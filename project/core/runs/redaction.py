@@ -81,6 +81,10 @@ def _hidden_by_name(names: tuple[str, ...], value: object) -> bool:
     )
 
 
+def has_secrets(settings: Any) -> bool:
+    return any(_named(settings))
+
+
 def secrets_in(*settings: Any) -> set[str]:
     """The secrets in these settings, flat or nested, and in the environment's variables."""
     return {*_named(settings), *(secret for secret in _named(os.environ) if len(secret) >= 2 * SHORTEST)}

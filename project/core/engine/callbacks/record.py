@@ -17,13 +17,13 @@ from ...callback import CoreCallback
 from ...errors import InputError, Interrupted, RunError
 from ...protocols import described, traits
 from ...runs import folder as runs
-from ...runs.code import store_code
-from ...runs.files import atomic, write_json
+from ...runs.files import atomic, write_json, writing
 from ...runs.provenance import provenance
 from ...runs.tracking import Tracker, Wandb, columns
 from ...settings.config import Config
 from ..internals import Trainer
 from ..logger import RunLogger
+from ..made_of import MadeOf
 from ..monitor import USUAL, Monitor
 from ..start import Start
 from .throughput import OPERATIONS, Throughput
@@ -39,6 +39,7 @@ class Record(CoreCallback):
     def __init__(self, config: Config, start: Start, throughput: Throughput) -> None:
         self.path, self.resumed, self.throughput = start.folder.absolute(), start.run is not None, throughput
         self.config, self.inexact = config.stored(), start.inexact
+        self.made_of = MadeOf(config, start)
         self.logger = RunLogger(self.path)
         self.monitor = Monitor(config["monitor"], config["monitor_mode"], config["patience"])
         self.latest: dict[str, Any] = {}  # the row of the step that has just ended, if it was logged
@@ -65,12 +66,17 @@ class Record(CoreCallback):
             raise InputError(f"{self.path} already holds a run; build a new Trainer, or resume that run")
         self.lock = held
         earlier = runs.RunFolder(self.path) if self.resumed else None
-        self.metadata = provenance(trainer, trainer.datamodule, self.config, earlier)
+        self.metadata = provenance(
+            trainer, trainer.datamodule, self.made_of.parts(trainer, module), self.config, earlier
+        )
         self.metadata |= self.origin
         if not self.resumed:
             self.began = True
-            self.summarise(trainer, module)
-            self._describe(trainer, module)
+            with writing(self.path):
+                (self.path / runs.STARTING).touch()
+                self.summarise(trainer, module)
+                self._describe(trainer, module)
+                (self.path / runs.STARTING).unlink()
         tracker = self.logger.open(trainer, module, self.config, self.metadata["wandb_id"])
         tracker.configure(columns({"hardware": self.metadata["hardware"]}))
 
@@ -81,21 +87,27 @@ class Record(CoreCallback):
         write_json(self.path / "data.json", asdict(info) if info else {})
         if data:
             data.store(self.path)
-        store_code(self.path, len(self.metadata["resumes"]), [module, trainer.datamodule, *trainer.callbacks])
+        self.made_of.write(self.path, trainer, module, self.metadata.get("parent"))
         runs.write_config(self.path, self.config)  # last: it is what makes the folder a run
 
     def start(self, trainer: Trainer, module: LightningModule, rows: int | None) -> None:
         """`rows` is how many there were when the checkpoint was saved, if it says."""
+        self.made_of.check_loaders(trainer)
         self.began = True
         if self.lock:
             if self.resumed:
                 self.metadata["resumes"][-1]["inexact"] = self.inexact.reasons
                 self._describe(trainer, module)
+            self.made_of.save(self.path)
             self.rows = runs.rewind(self.path, trainer.global_step, rows)
             self.summarise(trainer, module)
         if self.logger.tracker:
             self.logger.tracker.configure({"parameters": parameters_of(module)})
             self.logger.tracker.catch_up()
+
+    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        if self.lock:
+            self.made_of.watch_loaders(self.path, trainer)
 
     def write_row(self, trainer: Trainer, module: LightningModule, validation: dict[str, float] | None) -> None:
         """`validation` is what a validation has just logged, if there was one."""
@@ -185,6 +197,7 @@ class Record(CoreCallback):
         try:
             if self.began:
                 self.summarise(trainer, module, status)
+                self.made_of.close(self.path, trainer, module)
             if self.began and self.inexact.reasons:  # some may have shown only during the training
                 write_json(self.path / "metadata.json", self.metadata)
             if self.began and not at_once and self.results["metrics"]:

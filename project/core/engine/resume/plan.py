@@ -5,13 +5,14 @@ from fnmatch import fnmatch
 
 from ...errors import InputError
 from ...protocols import Adjustable, described
-from ...runs.code import changed_code
 from ...runs.folder import RunFolder
 from ...runs.hardware import fastest_precision
 from ...runs.provenance import commit
 from ...runs.terminal import notice
 from ...settings.compose import Settings, differences, flatten
 from ...settings.config import Config, resolve
+from ..callbacks.record import Record
+from ..made_of import say_changed_code
 from ..training import Training
 
 LIMITS = {"trainer.max_steps", "trainer.max_epochs", "trainer.max_time", "patience"}
@@ -92,11 +93,7 @@ class Plan:
             raise InputError(
                 f"the global batch (batch_size x accumulation x devices) must stay {before}, but would be {now}; {fix}"
             )
-        if data and data.info.fingerprint != self.run.data["fingerprint"]:
-            raise InputError(
-                f"the data {data.path or 'of the run'} has changed since the run began; "
-                "give --data.path the original, or start a new `fit`"
-            )
+        training.trainer.find(Record).made_of.check(training.data)
         self.check_limits(training)
 
     def check_limits(self, training: Training) -> None:
@@ -125,10 +122,9 @@ class Plan:
 
     def say_what_changed(self, training: Training) -> None:
         trainer, metadata = training.trainer, self.run.metadata
-        modules = changed_code(self.run.path, [training.model, training.data, *trainer.callbacks])
-        if modules:
-            notice(f"the code has changed since the run last started, in {', '.join(modules)}")
-        before, now = [metadata, *metadata["resumes"]][-1]["git"]["commit"], commit()["commit"]
+        parts = trainer.find(Record).made_of.parts(trainer, training.model)
+        say_changed_code(self.run, parts)
+        before, now = [metadata, *metadata["resumes"]][-1]["git"]["commit"], commit(parts)["commit"]
         if before and now and before != now:
             notice(f"the run last started at commit {before[:7]}, and this is {now[:7]}")
         device = trainer.strategy.root_device.type

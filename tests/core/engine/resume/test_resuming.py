@@ -1,6 +1,5 @@
 import json
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -8,7 +7,6 @@ import pytest
 import torch
 
 import project
-from project.core.runs import code
 from project.core.runs import folder as runs
 
 from tests.helpers import assert_same_run, checkpoint, crashing_in, interrupted_in, rows
@@ -197,21 +195,3 @@ def test_a_change_of_the_code_is_named_and_one_of_the_shape_refused(cli, monkeyp
     write(8)
     assert project.resume("run").summary["status"] == "finished"
     assert "has changed" not in capsys.readouterr().err
-
-
-def test_the_run_keeps_what_git_does_not_have(monkeypatch):
-    def git(*words):
-        subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@b.c", *words], check=True, capture_output=True)
-
-    if not shutil.which("git"):
-        pytest.skip("needs git")
-    (file := Path("package/cli.py")).parent.mkdir()
-    file.write_text("old\n")
-    for words in (["init"], ["add", file], ["commit", "--no-verify", "--no-gpg-sign", "-m", "first"]):
-        git(*words)
-    file.write_text("new\n")
-    monkeypatch.setattr(code, "PACKAGE", file.parent.absolute())
-    run = project.fit("toy.yaml")
-    git("checkout", file)
-    git("apply", run.path / "code" / "start.diff")
-    assert file.read_text() == "new\n"
