@@ -106,7 +106,7 @@ def test_the_tutorial_runs(cli, sample):
 
 
 def test_the_python_example_runs():
-    exec(*blocks("guides/notebooks.md", "python"))
+    exec(blocks("guides/notebooks.md", "python")[-1], {})
     assert list(project.compare()["step"]) == [100]
 
 

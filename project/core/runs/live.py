@@ -1,5 +1,6 @@
 """A fit's curves in a notebook, redrawn in place. They are written as SVG: matplotlib takes a hundred times as long."""
 
+import io
 import math
 import sys
 import time
@@ -20,7 +21,9 @@ COLORS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728")
 
 
 def in_notebook() -> bool:
-    return hasattr("IPython" in sys.modules and sys.modules["IPython"].get_ipython(), "kernel")
+    """Not while the output is captured, as that of the trial runs of `check` is."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel") and not isinstance(sys.stdout, io.StringIO)
 
 
 class LiveCurves:
@@ -75,7 +78,8 @@ def panel(curves: Mapping[str, list[tuple[int, float]]], total: float) -> Iterat
 
     lines = {name: thinned(points) for name, points in curves.items()}
     values = np.concatenate(list(lines.values()))[:, 1]
-    end = max(1, 0 if total == math.inf else total, *(points[-1][0] for points in curves.values()))
+    last = max(1, *(points[-1][0] for points in curves.values()))
+    end = max(last, min(total, 2 ** math.ceil(math.log2(last))))  # the start of a long run would be a sliver
     levels = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(values.min(), values.max()))
     across, up = ([0, end], [LEFT, RIGHT]), (levels[[0, -1]], [BOTTOM, TOP])
     for level, y in zip(levels, np.interp(levels, *up), strict=True):

@@ -41,9 +41,15 @@ def test_a_fit_draws_in_one_place_and_a_resume_shows_the_whole_run(shown, monkey
     assert "step 10/10" in shown[-1][1]["text/plain"] and "steps/s)" not in capsys.readouterr().out
 
 
-def test_nothing_is_drawn_without_a_progress_bar(shown):
+def test_nothing_is_drawn_without_a_progress_bar_or_for_a_check(shown):
+    project.check("toy.yaml", {"trainer.limit_train_batches": 2})
     project.fit("toy.yaml", {"trainer.enable_progress_bar": False})
     assert not shown
+
+
+def test_the_start_of_a_long_run_fills_half_of_its_panel():
+    (curve,) = curves_in(live.svg("", [{"loss": [(10, 2.0), (70, 1.0)]}], 50_000))
+    assert curve[-1, 0] >= (live.LEFT + live.RIGHT) / 2
 
 
 def test_slow_drawing_is_done_more_rarely(shown, monkeypatch):
