@@ -19,6 +19,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.loggers.logger import DummyLogger
 from PIL import Image
+from torch import nn
 
 from ..runs import folder as runs
 from ..runs.files import atomic
@@ -70,6 +71,7 @@ class RunLogger(WandbLogger):
         self.settings: Settings = {}
         self.sections: dict[str, Mapping[str, Any]] = {}  # the hyperparameters of `model` and of `data`
         self.early: list[Callable[[], None]] = []  # calls from before the run was open
+        self.watched = 0  # models
         self.written: set[Path] = set()  # in media/, by this process
 
     def __getstate__(self) -> dict[str, Any]:
@@ -121,10 +123,14 @@ class RunLogger(WandbLogger):
         # WandbLogger calls each callable to name it, which may build a network and so draw random numbers.
         self.tracker.configure(columns(json.loads(json.dumps(named, default=as_json, skipkeys=True))))
 
-    def watch(self, *args: Any, **kwargs: Any) -> None:
+    def watch(self, model: nn.Module, log: Any = "gradients", log_freq: int = 100, log_graph: bool = True) -> None:
         if not self.tracker:
-            return self.early.append(partial(self.watch, *args, **kwargs))
-        super().watch(*args, **kwargs)
+            return self.early.append(partial(self.watch, model, log, log_freq, log_graph))
+        # W&B refuses a second graph of one model, as on a resume. It also numbers the models of a whole process in
+        # its charts' names, which would then differ between the runs of a notebook.
+        log_graph &= not getattr(model, "_wandb_watch_called", False)
+        self.experiment.watch(model, log=log, log_freq=log_freq, log_graph=log_graph, idx=self.watched)
+        self.watched += 1
 
     def log_image(self, key: str, images: Sequence[Any], step: int | None = None, **kwargs: Any) -> None:
         super().log_image(key, [as_picture(image) for image in images], step, **kwargs)

@@ -166,7 +166,7 @@ class Tracker:
         # All that needs no answer goes through here, also from the hooks of `watch` within a training step.
         run._interface._publish = self.guard(ends="rows", errors=ConnectionError)(run._interface._publish)
         if run.resumed:  # the server knows how far a killed process came
-            self._sent = max(self._sent, run.summary.get(GLOBAL_STEP, run.summary.get("step", -1)))
+            self._sent = max(self._sent, run.summary.get(GLOBAL_STEP if self.link.project else "step", -1))
         self.link.entity, self.link.project = run.entity or None, run.project
         self._store_link()
         if not self._borrowed and wandb.setup().settings.console != "off":
@@ -243,7 +243,9 @@ class Tracker:
         self.config |= values
         if self.run:
             with self.guard("going on without a part of the config", ends="config"):
-                self.run.config.update(values, allow_val_change=True)
+                known = dict(self.run.config)  # the client warns of any update to a key that a sweep has set
+                news = {key: value for key, value in values.items() if key not in known or known[key] != value}
+                self.run.config.update(news, allow_val_change=True)
 
     def summarise(self, values: Mapping[str, Any]) -> None:
         self.summary |= values

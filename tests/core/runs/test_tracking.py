@@ -231,6 +231,29 @@ def test_a_run_that_an_agents_function_has_opened_is_used_and_left_open(service,
     assert list(service.runs) == ["trial"] and len(steps_in(service)) == 10 and service.history[-1]["later"] == 1
 
 
+def test_an_agents_run_joins_its_sweep_with_the_drawn_values_as_columns(service, monkeypatch, capsys):
+    Path("drawn.yaml").write_text("wandb_version: 1\nmodel.optimizer.lr: {value: 0.03}")
+    for name, value in dict(SWEEP_ID="sweep", RUN_ID="drawn", SWEEP_PARAM_PATH="drawn.yaml").items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    project.fit("toy.yaml", {"model.optimizer.lr": 0.03})
+    there = service.runs["drawn"]
+    assert there["sweep"] == "sweep" and json.loads(there["config"])["model.optimizer.lr"]["value"] == 0.03
+    assert "locked" not in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_watched_module_keeps_its_charts_through_a_resume(service, capsys):
+    class Watched(plain.Model):
+        def on_train_start(self):
+            self.logger.watch(self, log_freq=1)
+
+    with interrupted_in(2):
+        project.fit([], EACH_STEP | {"trainer.max_epochs": 1}, model=Watched, datamodule=plain.Data)
+    project.resume("run", model=Watched, datamodule=plain.Data)
+    assert {row["step"] for row in service.history if "gradients/head.bias" in row} == {1, 2, 3, 4}
+    assert "W&B failed" not in capsys.readouterr().err
+
+
 def test_a_tag_that_is_too_long_is_cut(service):
     part(1, tags=["x" * 65, "short"])
     assert service.runs["id7"]["tags"] == ["x" * 64, "short"]
