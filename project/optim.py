@@ -167,7 +167,8 @@ class Muon(torch.optim.Optimizer):
             if not state:
                 state["momentum"] = torch.zeros_like(p)
             state["momentum"].lerp_(p.grad, 1 - group["momentum"])
-            nesterov = p.grad.lerp(state["momentum"], group["momentum"]).flatten(1)
+            nesterov = p.grad.lerp(state["momentum"], group["momentum"])
+            nesterov = (nesterov.full_tensor() if hasattr(nesterov, "full_tensor") else nesterov).flatten(1)  # fsdp
             gain = max(1, nesterov.size(0) / nesterov.size(1)) ** 0.5
             p.mul_(len(p) ** 0.5 / (p.norm() + 1e-7) if self.normalise else 1 - group["lr"] * group["weight_decay"])
             update = orthogonalise(nesterov, group["iterations"], self.bf16)

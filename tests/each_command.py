@@ -19,6 +19,7 @@ if __name__ == "__main__":
                 stock_fit(num_nodes=2, strategy="ddp").lightning_module.state_dict(), f"stock{dist.get_rank()}.pt"
             )
         else:
-            assert main(words) == expected, words
+            silent = os.environ["LOCAL_RANK"] != "0" and expected != 2  # only a machine's first rank reports a stop
+            assert main(words) == (0 if silent else expected), words
         dist.barrier()
     dist.destroy_process_group()

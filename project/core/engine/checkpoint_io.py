@@ -82,6 +82,15 @@ def serialised(value: Any) -> io.BytesIO:
     return buffer
 
 
+def stream_to(path: Path, value: Any) -> None:
+    """Without a copy in memory."""
+    try:
+        with path.open("wb") as file:
+            torch.save(value, file)
+    except RuntimeError as error:  # torch garbles a full disk's error
+        raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+
+
 def is_data(value: Any) -> bool:
     try:
         return not foreign_classes(serialised(value))
@@ -113,12 +122,11 @@ class AtomicCheckpointIO(TorchCheckpointIO):
             if objects:
                 say_once(f"checkpoints hold data only, so they leave out the hyperparameters {', '.join(objects)}")
                 checkpoint[key] = {name: value for name, value in checkpoint[key].items() if name not in objects}
-        buffer = serialised(checkpoint)  # first, as torch would garble a full disk's error
-        classes = foreign_classes(buffer)
+        with atomic(Path(path)) as partial:
+            stream_to(partial, checkpoint)
+            classes = foreign_classes(partial)
         if classes:
             say_once(f"the checkpoint holds {', '.join(classes[:3])}, and cannot be loaded so; {ADVICE}")
-        with atomic(Path(path)) as partial:
-            partial.write_bytes(buffer.getbuffer())
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
         if Path(path).name == ".temp.ckpt":  # bare weights, which spawned ranks hand back to their parent

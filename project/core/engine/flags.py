@@ -92,7 +92,7 @@ def check_parts(parts: list[Any]) -> None:
 def check_strategy(trainer: Trainer, flags: dict[str, Any]) -> None:
     strategy = trainer.strategy
     if isinstance(strategy, DeepSpeedStrategy) or not isinstance(strategy, SingleDeviceStrategy | DDPStrategy):
-        raise InputError(f"{type(strategy).__name__} cannot be used: a run's checkpoint is one whole file; use ddp")
+        raise InputError(f"{type(strategy).__name__} cannot be used: a run's checkpoint is one file; use ddp or fsdp")
     if trainer.world_size > 1 and flags["sync_batchnorm"] and strategy.root_device.type == "cpu":
         raise InputError("trainer.sync_batchnorm needs GPUs, as torch has it for no CPU; leave it out")
     launched = not isinstance(getattr(strategy, "cluster_environment", None), LightningEnvironment)

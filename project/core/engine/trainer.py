@@ -91,6 +91,13 @@ def make_trainer(
     callbacks = [*core_callbacks(config, start, [] if notes is None else notes, progress and not own_bar), *own, *extra]
     callbacks += [DeviceFixes(), Evaluating()] if progress else [DeviceFixes()]
     callbacks += [Compile(config["compile"])] if config["compile"] else []
+    sharded = flags["strategy"] == "fsdp"
+    if sharded:
+        from .sharding.strategy import Gathering, Sharded, check_callbacks
+
+        check_callbacks(own)
+        flags["strategy"] = Sharded()
+        callbacks.insert(0, Gathering(flags["strategy"]))
     flags |= dict(
         callbacks=callbacks,
         plugins=[*plugins, *own_launcher(plugins, flags["strategy"]), AtomicCheckpointIO(start.checkpoint)],
@@ -111,6 +118,6 @@ def make_trainer(
     check_strategy(trainer, flags)
     if trainer.has_time_limit:
         trainer.callbacks.append(TimeLimit())
-    if trainer.world_size > 1:
+    if trainer.world_size > 1 and not sharded:
         trainer.callbacks.append(Unfrozen())
     return trainer

@@ -84,12 +84,14 @@ class ResumeState(CoreCallback):
         )
         if not module.automatic_optimization:
             own.gradients = {name: p.grad for name, p in module.named_parameters() if p.grad is not None}
+        # Sharded ones are one tensor for all ranks, which the strategy gathers as it saves.
+        shared = {name: own.gradients.pop(name) for name, each in [*own.gradients.items()] if type(each) is not Tensor}
         on_host = apply_to_collection(vars(own), Tensor, lambda tensor: tensor.detach().cpu())
         ranks = [on_host] * trainer.world_size
         if trainer.world_size > 1:
             torch.distributed.all_gather_object(ranks, on_host)
         frozen = [name for name, parameter in module.named_parameters() if not parameter.requires_grad]
-        self.latest = {"position": asdict(position), "ranks": ranks, "frozen": frozen}
+        self.latest = {"position": asdict(position), "ranks": ranks, "frozen": frozen, "gradients": shared}
 
     def go_to(self, trainer: Trainer) -> None:
         """The first half of restoring: before the loaders are made, which may depend on the epoch and on attributes."""
@@ -113,11 +115,12 @@ class ResumeState(CoreCallback):
         if position.batches or position.epoch and saved.get("ranks"):  # else attributes could not be put back
             replay_epoch_start(trainer, position.epoch - (not position.batches), checkpoint)
         self.attributes.restore(own.attributes, device)
+        gradients = own.gradients or saved.get("gradients", {})
         for name, parameter in module.named_parameters():
             if "frozen" in saved:
                 parameter.requires_grad_(name not in saved["frozen"])
-            if name in own.gradients:
-                parameter.grad = own.gradients[name].to(device)
+            if name in gradients:
+                parameter.grad = gradients[name].to(device)
         for name, values in own.buffers.items():
             module.get_buffer(name).copy_(values)
         if own.syncs_buffers is False:

@@ -1,0 +1,1 @@
+"""`trainer.strategy: fsdp`. Imported only where it is asked for."""
