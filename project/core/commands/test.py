@@ -4,4 +4,4 @@ from . import validate
 
 
 def main(words: list[str]) -> None:
-    validate.main(words, command="test", split="test")
+    validate.main(words, name="test", split="test")
