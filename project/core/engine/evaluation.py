@@ -17,6 +17,7 @@ from ..protocols import Described, builds_late, described, has_loader, traits
 from ..runs import folder as runs
 from ..settings.compose import Settings, Source, compose, flatten, merge
 from ..settings.config import resolve
+from .callbacks.record import Record
 from .checkpoint_io import Checkpoint, fitting_weights
 from .flags import ONE_DEVICE, check_flags, with_launcher, with_usable_precision
 from .given import check_given
@@ -147,7 +148,7 @@ def evaluate(weights: Weights, split: str, objects: Settings | None = None) -> d
         raise InputError(f"trainer.limit_{split}_batches is 0, so there is nothing to evaluate; set it to 1.0")
     if weights.measured:
         trainer.callbacks.append(weights.measured)
-    with plain_errors():
+    with plain_errors(), trainer.find(Record).logger.holding_back() as media:
         results = (trainer.test if split == "test" else trainer.validate)(module, datamodule=data, verbose=False)
     if not trainer.is_global_zero:
         return None
@@ -155,5 +156,5 @@ def evaluate(weights: Weights, split: str, objects: Settings | None = None) -> d
     if not metrics:
         raise InputError(f"{type(module).__name__}.{step} logs nothing; call `self.log` there")
     if weights.measured:
-        weights.measured.store(split, metrics, traits(module).tables())
+        weights.measured.store(split, metrics, traits(module).tables(), media)
     return metrics

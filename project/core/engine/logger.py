@@ -8,7 +8,8 @@ import shutil
 import tempfile
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -87,6 +88,18 @@ class RunLogger(WandbLogger):
         while self.early:
             self.early.pop(0)()
         return tracker
+
+    @contextmanager
+    def holding_back(self) -> Iterator[list[Mapping[str, Any]]]:
+        """Gathers the media of an evaluation, as only its end tells whether they are the run's own."""
+        rows: list[Mapping[str, Any]] = []
+        self.tracker = tracker = Tracker(Wandb(mode="disabled"), self.path, "", {})
+        tracker.keep = lambda row, step: rows.append(dict(row))
+        try:
+            yield rows
+        finally:
+            self.tracker = None
+            tracker.finish(0)
 
     @property
     def save_dir(self) -> str:

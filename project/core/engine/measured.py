@@ -1,6 +1,8 @@
 """What an evaluation or a prediction is made of, set against the run's record; and where its figures then belong."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, replace
+from typing import Any
 
 from lightning import LightningDataModule, LightningModule
 
@@ -19,6 +21,7 @@ from ..runs.tracking import Tracker, Wandb
 from ..settings.compose import Settings, flatten, under
 from ..settings.config import Config
 from .internals import Trainer
+from .logger import RunLogger
 from .made_of import (
     PLACES,
     changed_objects,
@@ -31,6 +34,7 @@ from .made_of import (
     sources_of,
 )
 
+Media = list[Mapping[str, Any]]  # the rows that the module has given to W&B itself
 # Other devices give the run's own figure. So does a moved file, which is known by its content.
 HARMLESS = ("wandb.", "trainer.devices", "trainer.accelerator", "trainer.strategy", "trainer.enable_progress_bar")
 
@@ -115,20 +119,20 @@ class Measured(CoreCallback):
 
     on_test_start = on_validation_start
 
-    def store(self, split: str, metrics: dict[str, float], tables: dict[str, Rows]) -> None:
+    def store(self, split: str, metrics: dict[str, float], tables: dict[str, Rows], media: Media) -> None:
         sketches = {name: one | {"samples": ""} if one else {} for name, one in self.now.sketches.items()}
         try:
             held = runs.lock(self.run.path)
         except InputError as error:
             return notice(f"the figures are not stored: {error}")
         try:
-            self.add(replace(self.now, split=split, metrics=metrics, sketches=sketches), tables)
+            self.add(replace(self.now, split=split, metrics=metrics, sketches=sketches), tables, media)
         except RunError as error:
             notice(f"the figures are not stored: {error}")
         finally:
             held.release()
 
-    def add(self, new: Evaluation, tables: dict[str, Rows]) -> None:
+    def add(self, new: Evaluation, tables: dict[str, Rows], media: Media) -> None:
         """It replaces only an evaluation of the very same. The summary has those of the run's own."""
         run, evaluations, summary = self.run, self.run.evaluations, self.run.summary
         number = next((n for n, old in enumerate(evaluations) if not new.differs_from(old)), len(evaluations))
@@ -142,11 +146,17 @@ class Measured(CoreCallback):
         logged = {name for row in runs.read_rows(run.path) for name in row}
         metrics = {name: value for name, value in new.metrics.items() if name not in logged}
         apart = reason or new.split == "val" and new.step != summary["step"]
-        runs.write_tables(run.path / "evaluations" / str(number) if apart else run.path, tables)
+        files = RunLogger(run.path / "evaluations" / str(number) if apart else run.path)
+        runs.write_tables(files.path, tables)
+        for row in media:
+            files.keep(row, summary["step"])
         if reason:
             return notice(f"{reason}, so the summary stays as it is; the figures are entry {number} of {EVALUATIONS}")
         write_json(run.path / "summary.json", summary | {"metrics": summary["metrics"] | metrics})
-        tracker = Tracker(Wandb(**under(self.config.settings, "wandb")), run.path, run.metadata["wandb_id"], run.config)
+        options = Wandb(**under(self.config.settings, "wandb"))
+        tracker = Tracker(options, run.path, run.metadata["wandb_id"], flatten(run.config) | self.record.objects)
+        for row in [] if apart else media:
+            tracker.log_users_row(row, summary["step"])
         tracker.log({"step": summary["step"]} | metrics, {} if apart else tables)
         tracker.finish()
 

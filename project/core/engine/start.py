@@ -1,6 +1,7 @@
 """What a fit starts from: nothing, a parent's weights, someone's checkpoint, or the run's own last one."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -48,7 +49,8 @@ class Start:
 
 
 def new_run(config: Config, name: str) -> Start:
-    """`name` goes into the name of the folder, unless the config has a `run_dir`."""
+    """The variant, or else `name`, goes into the name of the folder, unless the config has a `run_dir`."""
+    name = re.sub(r"[^\w=.+-]+", "_", str(config["variant"] or ""))[:40] or name
     folder, root = runs.new_path(name), config["trainer.default_root_dir"]
     if config["run_dir"]:
         folder = local_path(config["run_dir"])

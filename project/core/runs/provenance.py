@@ -1,9 +1,7 @@
 """Where a run came from: the content of `metadata.json`."""
 
 import json
-import os
 import platform
-import secrets
 import shlex
 import sys
 from collections.abc import Iterable
@@ -23,6 +21,7 @@ from .code import MAIN, is_library, own_modules, script_file
 from .folder import RunFolder
 from .git import GitError, git
 from .redaction import redacted, redacted_text, secrets_in
+from .tracking import new_id
 
 SUBMITTED_FROM = ".git.json"  # beside a job's copy of the package: what `git` said of the original
 
@@ -75,7 +74,7 @@ def provenance(
     return {
         "format": FORMAT,
         **start,
-        "wandb_id": os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6),  # a sweep agent sets the variable
+        "wandb_id": new_id(),
         "global_batch_size": global_batch_size(trainer, data),
         "data_dir": str(ours.home) if ours else None,
         "resumes": [],

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
 from ..errors import RunError
@@ -31,6 +32,13 @@ SHORTCUTS = (
     *("log", "config", "summary", "define_metric", "watch", "unwatch", "save", "alert", "mark_preempting"),
     *("log_artifact", "use_artifact", "log_model", "use_model", "link_model"),
 )
+FINISHED: set[str] = set()  # the ids of the runs that this process has finished
+
+
+def new_id() -> str:
+    """WANDB_RUN_ID, as an agent sets it, names one run. A further fit in the process would be mixed into its charts."""
+    given = os.environ.get("WANDB_RUN_ID")
+    return given if given and given not in FINISHED else token_hex(6)
 
 
 def choose_mode(asked: str) -> str:
@@ -341,6 +349,8 @@ class Tracker:
                     self._plain_finish(exit_code)
             except TimeoutError:
                 return f"wandb sync --no-skip-online {parts}/*run-*"
+        if exit_code == 0:
+            FINISHED.add(self.id)
         self.link.delivered = self._sent
         with suppress(RunError):  # on a full disk; some rows are then sent twice
             self._store_link()

@@ -177,6 +177,22 @@ def test_code_for_tensorboard_runs_and_its_scalars_and_images_are_in_the_run(mod
 
 
 @pytest.mark.slow
+def test_media_of_a_test_reach_the_run_only_if_the_figures_are_its_own():
+    class Showing(Model):
+        def on_test_end(self):
+            self.logger.log_image("ours", [torch.ones(3, 4, 4)])
+            self.logger.experiment.add_image("board", torch.ones(3, 4, 4))
+            wandb.log({"direct": wandb.Image(Image.new("RGB", (4, 4)))})
+
+    run = project.fit([], BASE | {"wandb.mode": "offline"}, model=Showing, datamodule=Data)
+    run.test(model=Showing, datamodule=Data)
+    run.test(model=Showing, datamodule=Data, overrides={"trainer.limit_test_batches": 1})
+    keys = [key for row in stored(run)["history"] for key in row if key.endswith("._type")]
+    assert sorted(keys) == ["board._type", "direct._type", "ours._type"] and wandb.run is None
+    assert [len(list((run.path / place).glob("media/*.png"))) for place in ("", "evaluations/1")] == [3, 3]
+
+
+@pytest.mark.slow
 def test_calls_from_before_the_fit_take_effect_once_it_starts():
     trainer, task, data = project.build("toy.yaml", {"run_dir": "run", "wandb.mode": "offline"})
     assert isinstance(trainer.logger, WandbLogger)

@@ -254,6 +254,14 @@ def test_a_watched_module_keeps_its_charts_through_a_resume(service, capsys):
     assert "W&B failed" not in capsys.readouterr().err
 
 
+def test_a_second_fit_under_one_run_id_is_a_run_of_its_own_named_after_its_variant(service, monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", "first")
+    for variant in ("small", "a/b"):
+        project.fit("toy.yaml", {"trainer.max_steps": 1, "variant": variant})
+    assert [there["displayName"].split("-")[2] for there in service.runs.values()] == ["small", "a_b"]
+    assert next(iter(service.runs)) == "first"
+
+
 def test_a_tag_that_is_too_long_is_cut(service):
     part(1, tags=["x" * 65, "short"])
     assert service.runs["id7"]["tags"] == ["x" * 64, "short"]
