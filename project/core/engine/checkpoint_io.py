@@ -31,7 +31,8 @@ def foreign_classes(file: Any) -> list[str]:
         return sorted(torch.serialization.get_unsafe_globals_in_checkpoint(file))
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
+def read_checkpoint(path: Path, mmap: bool = False) -> dict[str, Any]:
+    """With `mmap`, a tensor takes memory only once it is used."""
     if not path.is_file():
         raise InputError(f"no checkpoint at {path}; a run keeps its own in checkpoints/")
     try:
@@ -39,7 +40,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             if archive.testzip():
                 raise zipfile.BadZipFile
         with torch.serialization.safe_globals(DATA):
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
         checkpoint["state_dict"]
     except Exception as error:
         advice = "restore it from a copy, or copy the run's other checkpoint over it"
@@ -58,8 +59,8 @@ class Checkpoint:
     content: dict[str, Any]
 
     @classmethod
-    def read(cls, path: Path) -> "Checkpoint":
-        return cls(path.absolute(), read_checkpoint(path))
+    def read(cls, path: Path, mmap: bool = False) -> "Checkpoint":
+        return cls(path.absolute(), read_checkpoint(path, mmap))
 
 
 @contextmanager
