@@ -253,18 +253,20 @@ def compare(
     x: str = "step",
     table: Source | None = None,
     plot: Source | None = None,
+    ignore: str | Sequence[str] = (),
 ) -> "DataFrame":
     """A row for each run under `paths`, best first; with `by_seed`, one for each setting, with the spread over seeds.
 
     With a `metric` or several, or a file for the `table` or the `plot`, the rows are a paper's: one for each variant,
     with intervals, verdicts and costs. The plot is against `x`: step, samples, seconds or flops.
+    Runs of different code are kept apart, unless `ignore` is "code".
     """
     import pandas
 
     from project.core.sweeps.compare import Comparison
     from project.core.sweeps.report import report
 
-    comparison = Comparison(paths)
+    comparison = Comparison(paths, [ignore] if isinstance(ignore, str) else ignore)
     if metric or table or plot:
         files = (Path(file).expanduser() if file else None for file in (table, plot))
         return pandas.DataFrame(report(comparison, [metric] if isinstance(metric, str) else metric, x, *files).rows())

@@ -25,11 +25,19 @@ class InputError(ValueError):
         return [f"InputError: {self}"]
 
 
+class OfEveryTrial(InputError):
+    """A fault that a sweep's other trials would meet too, so it ends the sweep."""
+
+
 class RunError(RuntimeError):
     """A run cannot go on, for a known reason. Exit status 1."""
 
 
-class NotFinite(RunError):
+class Diverged(RunError):
+    """The settings are at fault, and another try would end alike."""
+
+
+class NotFinite(Diverged):
     """A loss or the weights have become NaN or infinite."""
 
     def __init__(self, fault: str, step: int, cause: str = "") -> None:

@@ -2,13 +2,13 @@
 
 import argparse
 import gc
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..errors import InputError
+from ..runs.files import local_path
 from ..runs.terminal import CLI
 from ..settings.compose import Settings, compose, gather, nest
 from ..settings.yaml_text import to_yaml
@@ -82,7 +82,10 @@ class Parser(argparse.ArgumentParser):
 
 
 def as_path(text: str) -> Path:
-    return Path(os.path.expanduser(text))
+    try:
+        return local_path(text)
+    except InputError as error:  # argparse would hide the message of a ValueError
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def as_pair(text: str) -> tuple[str, str]:

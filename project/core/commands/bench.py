@@ -6,9 +6,11 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from ..errors import at_least
+from ..errors import InputError, at_least
 from ..runs.files import write_json
 from ..runs.folder import new_path
+from ..runs.outputs import output, refuse_foreign
+from ..runs.redaction import redacted
 from ..runs.terminal import print_table, show
 from ..runs.tracking import Tracker, Wandb
 from ..settings.compose import Settings, compose, flatten, name_of, nest
@@ -50,8 +52,10 @@ def main(words: list[str]) -> None:
     from ..settings.config import resolve
 
     configs = [resolve(base.of(variant)).settings for variant in variants]
-    output = (args.output or new_path(f"{name_of(args.config)}-bench") / "bench.json").absolute()
-    traces = [output.parent / f"{output.stem}.trace{row}.json" if args.trace else None for row in range(len(configs))]
+    file = (args.output or new_path(f"{name_of(args.config)}-bench") / "bench.json").absolute()
+    traces = [file.parent / f"{file.stem}.trace{row}.json" if args.trace else None for row in range(len(configs))]
+    for path in filter(None, [file, *traces]):
+        refuse_foreign(path)
     results: list[dict[str, Any]] = []
     for variant, settings, trace in zip(variants, configs, traces, strict=True):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
@@ -74,12 +78,13 @@ def main(words: list[str]) -> None:
     print_table(header, rows)
 
     about = {"config": nest(configs[0]), "hardware": machine, "repeats": args.repeats, "steps": args.steps}
-    write_json(output, about | {"results": results})
-    tracker = Tracker(Wandb(**about["config"]["wandb"]), output.parent, secrets.token_hex(6), about)
+    with output(file) as partial:
+        write_json(partial, redacted(about | {"results": results}), InputError)
+    tracker = Tracker(Wandb(**about["config"]["wandb"]), file.parent, secrets.token_hex(6), about)
     for number, result in enumerate(results):
         tracker.log({"step": number} | {f"bench/{key}": value for key, value in flatten(result).items()})
     tracker.log({}, {"bench/table": [header, *rows]})
-    print(f"\nwrote  {output}")
+    print(f"\nwrote  {file}")
     for trace in filter(None, traces):
         print(f"trace  {trace}")
     where = tracker.finish()

@@ -54,10 +54,12 @@ def main(words: list[str]) -> None:
         "--plot", type=as_path, metavar="FILE", help="draw a curve for each variant, as .pdf, .png or .svg"
     )
     parser.add_argument("--x", choices=PROGRESS, default="step", help="what the plot is against (default: step)")
+    text = "take runs that differ in `code`, or in a setting such as data.path, as seeds of one setting"
+    parser.add_argument("--ignore", action="append", default=[], metavar="code", help=text)
     args = parser.parse(words)
     if args.csv and args.table and args.csv.resolve() == args.table.resolve():
         raise InputError(f"--csv and --table would both write {args.csv}; give each a file of its own")
-    comparison = Comparison(args.paths)
+    comparison = Comparison(args.paths, args.ignore)
     if args.metric or args.table or args.plot:
         print_results(report(comparison, args.metric, args.x, args.table, args.plot))
     else:

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from ..errors import InputError, RunError
-from ..runs.terminal import command, near, show
+from ..runs.terminal import command, near, notice, show
 from ..settings.compose import compose
 from ..sweeps.compare import Comparison, find_runs
 from ..sweeps.grid import FOLD, OUT_OF_FOLD, PICTURE, REPEATS
@@ -63,6 +63,8 @@ def main(words: list[str]) -> None:
         print_comparison(comparison)
         if comparison.groups() and (sweep.search or sweep.folds):
             print_best(sweep, comparison)
+            if sweep.search and failed:
+                notice(f"trials that failed: {len(failed)}; the same command tries again those that did not diverge")
             if sweep.search:
                 return  # settings that fail are among a search's findings
     if failed:

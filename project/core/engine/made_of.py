@@ -14,12 +14,12 @@ from ..protocols import HasDatasets, described, traits
 from ..runs import code
 from ..runs.files import write_json
 from ..runs.folder import RunFolder
-from ..runs.objects import LAYERS, describe_objects, named_files
-from ..runs.record import RECORD, RunRecord, Sketch, changed, is_blind, short_hash
+from ..runs.objects import describe_objects, named_files
+from ..runs.record import LAYERS, RECORD, RunRecord, Sketch, changed, is_blind, short_hash
 from ..runs.redaction import redacted
 from ..runs.sketch import datasets_in, sketch_of
 from ..runs.terminal import notice
-from ..settings.compose import Settings
+from ..settings.compose import Settings, flatten
 from ..settings.config import Config
 from .internals import Trainer
 from .start import Start
@@ -104,6 +104,10 @@ class MadeOf:
         self.stored = start.run.record if start.run else RunRecord()
         self.goes_on = bool(start.run and start.checkpoint)  # or else no step is kept, and only the code is
         self.record = deepcopy(self.stored if self.goes_on else RunRecord(code=self.stored.code))
+        if start.run and start.checkpoint:
+            before, step = flatten(start.run.config), start.checkpoint.content.get("global_step")
+            keys = [key for key in changed(before, self.settings) if key.startswith("model.")]
+            self.record.mixed += [f"{key} was {redacted(before)[key]} until step {step}" for key in keys]
         self.given = sorted(config.objects.keys() & {"model", "model.network", "data"})
         self.objects: Settings = {}
         self.arrays: dict[str, str] = {}
@@ -122,7 +126,7 @@ class MadeOf:
 
     def refuse(self, what: str, reason: str) -> None:
         self.inexact.because(reason)
-        self.record.mixed = sorted({*self.record.mixed, what})
+        self.record.mixed = list(dict.fromkeys([*self.record.mixed, what]))
 
     def refuse_data(self, which: str) -> None:
         self.refuse("data", f"{which} has changed since the run began; restore it, or start a new `fit`")
@@ -138,7 +142,7 @@ class MadeOf:
             self.refuse_data(f"the data {ours.path or 'of the run'}")
         objects = changed_objects(self.record, self.objects, self.sources(data)) if self.objects else {}
         for key, new in objects.items():
-            if not key.endswith(f".{LAYERS}"):  # those follow from the arguments and the code
+            if key not in LAYERS:  # those follow from the arguments and the code
                 before = self.record.objects[key]
                 self.refuse(key, f"{key} was {before} and is now {new}; give the objects as `fit` had them")
 

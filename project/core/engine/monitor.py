@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ..errors import InputError, suggestion
+from ..errors import InputError, OfEveryTrial, suggestion
 from ..protocols import Traits
 
 USUAL = ("val/loss", "val_loss", "val/loss/dataloader_idx_0", "val_loss/dataloader_idx_0")
@@ -40,12 +40,12 @@ class Monitor:
             self.name, self.mode = usual, "min"
         names = ", ".join(sorted(name for name in logged if not name.startswith("speed/")))
         if self.name and self.name not in logged:
-            raise InputError(
+            raise OfEveryTrial(
                 f"monitor {self.name} is not logged{suggestion(self.name, logged)}\nthere are: {names}\n"
                 "`resume` the run with --monitor and one of them"
             )
         if not self.name and self.patience:
-            raise InputError(f"patience needs a metric; `resume` the run with --monitor and one of: {names}")
+            raise OfEveryTrial(f"patience needs a metric; `resume` the run with --monitor and one of: {names}")
         return self.name
 
     def improves(self, score: float, best: float | None) -> bool:

@@ -17,7 +17,7 @@ from ..engine.throwaway import STEPS_ALONE, throwaway
 from ..errors import InputError
 from ..protocols import traits
 from ..runs import hardware
-from ..runs.files import atomic
+from ..runs.outputs import output
 from ..settings.compose import Settings
 from ..settings.config import resolve
 from .laps import Lap, Laps
@@ -34,7 +34,7 @@ class Timing:
     def __call__(self, trainer: Trainer, lap: Lap) -> None:
         if self.trace and len(self.laps) == self.count:
             self.profiler.stop()
-            with atomic(self.trace) as partial:
+            with output(self.trace) as partial:
                 self.profiler.export_chrome_trace(str(partial))
             trainer.should_stop = True
             return

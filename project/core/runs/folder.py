@@ -27,7 +27,8 @@ Content = TypeVar("Content")
 JOB_CODE = "job_code"  # in the folder of what was submitted to a cluster: the code that its job runs
 STARTING = ".starting"  # in a run's folder from its first file until its config.yaml
 # What a run may write there
-WRITTEN = ["metadata.json", "data.json", "summary.json", "metrics.jsonl", RECORD, EVALUATIONS, "rows.npz", "curves.png"]
+WRITTEN = ["metadata.json", "data.json", "summary.json", "metrics.jsonl", RECORD, EVALUATIONS, "curves.png"]
+WRITTEN += ["rows.npz", "passages.npz"]
 WRITTEN += ["checkpoints/best.ckpt", "checkpoints/last.ckpt", "code/*", "evaluations/*", "media/*"]
 WRITTEN += [f"{split}_{table}.csv" for split in ("val", "test") for table in ("confusion", "per_class", "sample")]
 

@@ -24,7 +24,6 @@ from ..settings.compose import Settings
 from .live_code import FEW
 from .record import short_hash
 
-LAYERS = "layers"  # the key of a digest of a module's submodules and their arguments
 HOW_IT_LOADS = {"num_workers", "pin_memory", "persistent_workers", "prefetch_factor", "worker_init_fn", "workers"}
 SEED = "seed"  # runs that differ in this argument are for averaging
 BLOCK, BLOCKS, FILES = 1 << 16, 256, 2000  # how much is read of a file, and listed of a folder
@@ -119,7 +118,7 @@ def describe_objects(objects: Settings) -> tuple[Settings, dict[str, str]]:
                     f"{x:.4g}" if isinstance(x, float) else str(x) for x in value.ravel().tolist()
                 )
         if isinstance(given, nn.Module):
-            settings[f"{key}.{LAYERS}"] = layers(given)
+            settings[f"{key}.layers_digest"] = layers(given)
     return settings, arrays
 
 

@@ -2,14 +2,14 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from ..settings.compose import Settings
 
 Sketch = dict[str, Any]  # of one data set: see sketch.py
-Run = TypeVar("Run")
+LAYERS = ("model.layers_digest", "model.network.layers_digest")  # among the settings of objects: see objects.layers
 RECORD, EVALUATIONS = "record.json", "evaluations.json"
 
 
@@ -64,7 +64,7 @@ class RunRecord:
     sketches: dict[str, Sketch] = field(default_factory=dict)  # of any other data, by split
     varies: bool = False  # the training changes its own data, as a curriculum does, so sketches tell nothing
     sources: dict[str, str] = field(default_factory=dict)  # a digest of each file and array that the data comes from
-    mixed: list[str] = field(default_factory=list)  # what an inexact resume has changed of the objects or the data
+    mixed: list[str] = field(default_factory=list)  # what a resume has changed of the model or the data
 
     @property
     def latest_code(self) -> dict[str, str]:
@@ -85,6 +85,11 @@ class RunRecord:
     def changed_objects(self, now: Settings) -> Settings:
         """An argument that only one side has is one that the code has gained or lost."""
         return {key: now[key] for key in changed(self.objects, now) if not self.left_as(key, now[key])}
+
+    def same_samples(self, other: "RunRecord") -> bool:
+        if self.sketches and other.sketches:
+            return other.varies or not self.changed_splits(other.sketches)
+        return not (self.fingerprint and other.fingerprint) or self.fingerprint == other.fingerprint
 
     def changed_splits(self, now: Mapping[str, Sketch]) -> list[str]:
         both = [] if self.varies else [name for name in now if name in self.sketches]
@@ -117,12 +122,3 @@ def same_sketch(one: Sketch, other: Sketch) -> bool:
     random = random_fields(one) | random_fields(other)
     pairs = zip(one["chunks"], other["chunks"], strict=False)
     return all(close(a[name], b[name]) for a, b in pairs for name in (a.keys() & b.keys()) - random)
-
-
-def conflicts(facts: Mapping[Run, Mapping[Any, Hashable]]) -> dict[Run, dict[Any, Hashable]]:
-    """Of each run's facts, those on which another run says something else. To lack a fact is no conflict."""
-    said = defaultdict(set)
-    for own in facts.values():
-        for name, value in own.items():
-            said[name].add(value)
-    return {run: {name: value for name, value in own.items() if len(said[name]) > 1} for run, own in facts.items()}

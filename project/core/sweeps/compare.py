@@ -10,11 +10,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, suggestion
 from ..runs.folder import JOB_CODE, RunFolder, holds_run
+from ..runs.redaction import redacted
 from ..runs.terminal import notice, show
-from ..settings.compose import Settings, Source, flatten, under
+from ..settings.compose import Settings, Source, under
 from .grid import FOLD, PLANNED, REPEATS, SEED, VARIANT
+from .origins import CODE, DATA, Origin, tell_apart
 from .stats import Repeat
 
 Row = dict[str, Any]
@@ -84,6 +86,11 @@ def telling_keys(settings: list[Row]) -> list[str]:
     return kept
 
 
+def differing_keys(configs: list[Row], among: Collection[str]) -> list[str]:
+    keys = dict.fromkeys(key for config in configs for key in config if key in among)
+    return [key for key in keys if any(config.get(key) != configs[0].get(key) for config in configs)]
+
+
 @dataclass
 class Variant:
     """Runs that differ in nothing but the seed and the fold."""
@@ -100,12 +107,13 @@ class Variant:
 
 
 class Comparison:
-    def __init__(self, paths: Iterable[Source]) -> None:
+    def __init__(self, paths: Iterable[Source], ignore: Collection[str] = ()) -> None:
+        """Runs that differ in `code`, or in other settings to `ignore`, are taken as runs of one setting."""
         roots = [Path(os.path.expanduser(path)).absolute() for path in paths] or [Path("runs").absolute()]
         missing = next((root for root in roots if not os.path.isdir(root)), None)
         if missing:
             raise InputError(f"{missing} is not a folder; give run folders, or folders that hold them")
-        self.runs: dict[Path, tuple[Row, Row]] = {}  # the settings and the summary of each
+        origins, summaries = {}, {}
         self.unreadable: list[Path] = []
         for path in dict.fromkeys(path for root in roots for path in find_runs(root)):
             try:
@@ -113,21 +121,32 @@ class Comparison:
                 summary = run.summary
                 if not summary.keys() >= SUMMARY_KEYS:
                     raise InputError(f"{path / 'summary.json'} is not a run's summary")
-                self.runs[path] = flatten(run.config), summary
+                origins[path] = Origin.of(run, summary["metrics"])
+                summaries[path] = run.summary | {"status": run.status} if summary["status"] == "running" else summary
             except InputError as error:
                 self.unreadable.append(path)
                 notice(f"left out: {error}")
-        if not self.runs:
+        if not origins:
             raise InputError(f"no runs in {', '.join(map(str, roots))}; `fit` and `sweep` make them")
+        settings, reasons = tell_apart(origins)
+        self.runs: dict[Path, tuple[Row, Row]] = {path: (settings[path], summaries[path]) for path in origins}
         self.planned = planned_trials(
             dict.fromkeys([*roots, *(path.parent for path in self.runs if path not in roots)])
         )
         self.base = os.path.commonpath([path.parent for path in self.runs])
         configs = [config for config, _ in self.runs.values()]
         keys = dict.fromkeys(key for config in configs for key in config if not key.startswith("wandb."))
-        self.differing = [key for key in keys if any(config.get(key) != configs[0].get(key) for config in configs)]
+        for name in set(ignore) - {CODE, DATA, *keys}:
+            raise InputError(f"--ignore takes `code` or a setting, not {name}{suggestion(name, [CODE, *keys])}")
+        differing = differing_keys(configs, keys.keys() - set(ignore))
+        for config in configs:  # what is shown may leave the run's folder
+            config |= redacted({key: config[key] for key in differing if key in config})
+        self.differing = differing_keys(configs, differing)
         metrics = [summary["main_metric"] for _, summary in self.runs.values() if summary["main_metric"]]
         self.main_metric: str | None = statistics.mode(metrics or [None])
+        for key in reasons.keys() & self.differing:
+            way = "; --ignore code takes them as seeds of one setting" if key == CODE else ""
+            notice(f"{reasons[key]}, so `{key}` keeps these runs apart{way}")
         self.runs = dict(sorted(self.runs.items(), key=lambda item: self._rank(item[1][1], *score(item[1][1]))))
 
     def name(self, path: Path) -> str:

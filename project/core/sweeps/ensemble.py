@@ -22,11 +22,15 @@ from .grid import FOLD, OUT_OF_FOLD
 
 
 def members(folder: Path, which: str, overrides: Settings) -> list[Weights]:
-    _, paths = Comparison([folder]).best()
+    comparison = Comparison([folder])
+    _, paths = comparison.best()
     weights = [Weights.of_run(path, which, overrides) for path in sorted(paths)]
     missing = set(range(weights[0].settings.get("data.folds") or 0)) - {one.settings.get(FOLD) for one in weights}
-    if missing and len(weights) > 1:
+    if missing:
         notice(f"the mean lacks fold {', '.join(map(str, sorted(missing)))}; the same `sweep` command goes on with it")
+    unfinished = next(variant.missing for variant in comparison.variants() if paths[0] in variant.paths)
+    if unfinished and not missing:
+        notice(f"the mean lacks {len(unfinished)} unfinished runs; the same `sweep` command goes on with them")
     return weights
 
 

@@ -1,5 +1,6 @@
 """A trial's process: an ordinary `fit` that starts without importing Lightning again, and never outlives its sweep."""
 
+import errno
 import multiprocessing
 import os
 import signal
@@ -17,13 +18,14 @@ from typing import Any
 
 from filelock import FileLock
 
-from ..errors import STOPPING, InputError, Interrupted, RunError
+from ..errors import STOPPING, Diverged, InputError, Interrupted, OfEveryTrial, RunError
 from ..runs.folder import write_config
 from ..runs.terminal import CLI
 from ..settings.compose import Settings, nest
 
 GRACE_SECONDS = 300  # that a stopped trial has to finish its step and save
 LOG = "output.log"
+DIVERGED, NO_ROOM, OF_EVERY_TRIAL = 65, 74, 78  # exit statuses, by which a trial tells the sweep why it failed
 
 # Only Linux can fork safely once torch is imported.
 context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
@@ -119,8 +121,18 @@ def enter(
         torch.set_num_threads(max(1, int(environment["OMP_NUM_THREADS"])))
     try:
         target(*args)
-    except (InputError, RunError) as error:
-        sys.exit(f"error: {error}")
+    except (InputError, RunError, OSError) as error:
+        if lacks_room(error):
+            os._exit(NO_ROOM)  # at once, as the log can take nothing more
+        if isinstance(error, OSError):
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(DIVERGED if isinstance(error, Diverged) else OF_EVERY_TRIAL if isinstance(error, OfEveryTrial) else 1)
+
+
+def lacks_room(error: BaseException | None) -> bool:
+    full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return full or bool(error and lacks_room(error.__cause__))
 
 
 def stop_with(lifeline: Connection) -> None:
@@ -130,10 +142,11 @@ def stop_with(lifeline: Connection) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def fit(settings: Settings, folder: Path, line: Connection | None) -> None:
+def fit(settings: Settings, changes: Settings, folder: Path, line: Connection | None) -> None:
     """Start the run, or go on with it. With a `line`, ask the sweep after each validation whether to go on."""
     from ..engine import fitting
     from .pruning import Pruning
+    from .same_data import SameData
 
     with FileLock(folder / ".lock"):
         pass  # the trial of a sweep that was killed may still be saving
@@ -143,5 +156,5 @@ def fit(settings: Settings, folder: Path, line: Connection | None) -> None:
         words = ["fit", "--config", str(Path(scratch, "config.yaml")), "--run_dir", str(folder), "--resume"]
         sys.argv, sys.orig_argv = ["cli", *words], [sys.executable, "-m", CLI, *words]
         sys.modules["__main__"].__spec__ = find_spec(CLI)
-        callbacks = (Pruning(line),) if line else ()
+        callbacks = [SameData(folder.parent, changes), *([Pruning(line)] if line else [])]
         fitting.fit_or_resume(settings | {"run_dir": str(folder)}, folder.name, callbacks)

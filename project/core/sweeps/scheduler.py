@@ -8,12 +8,13 @@ from typing import Any, Protocol
 
 from filelock import FileLock, Timeout
 
-from ..errors import STOPPING, InputError, Interrupted
+from ..errors import STOPPING, InputError, Interrupted, RunError
 from ..runs.files import writing
 from ..runs.folder import RunFolder
+from ..runs.terminal import near
 from ..settings.compose import Settings
 from . import processes
-from .board import Board
+from .board import Board, last_lines
 
 
 @dataclass
@@ -61,7 +62,7 @@ class Plan(Protocol):
         """Asked after each validation of a trial that is `prunable`."""
 
     def ended(self, trial: Trial, outcome: str) -> None:
-        """The trial's process has ended: finished, pruned, failed or killed."""
+        """The trial's process has ended: finished, pruned, diverged, failed or killed."""
 
 
 class Running:
@@ -71,7 +72,7 @@ class Running:
         self.trial, self.pruned = trial, False
         self.line: Connection
         self.line, their_end = processes.context.Pipe()
-        args = (trial.settings, trial.folder, their_end if trial.prunable else None)
+        args = (trial.settings, trial.changes, trial.folder, their_end if trial.prunable else None)
         self.their_end = their_end  # kept open, so that the line is ready only when the trial asks
         self.child = processes.Child(processes.fit, args, trial.folder / processes.LOG, environment)
 
@@ -113,8 +114,15 @@ def close(ended: Running, plan: Plan, board: Board) -> bool:
     try:
         if code - 128 in STOPPING and not ended.pruned:
             raise Interrupted(code - 128)
+        if code == processes.NO_ROOM:
+            raise RunError(f"the disk is full in {near(trial.folder)}; make room, and the same command goes on")
+        if code == processes.OF_EVERY_TRIAL and not trial.changes.keys() & {"monitor", "patience"}:
+            said = "\n".join(last_lines(trial.folder, 9)).rpartition("error: ")[2].splitlines()
+            raise InputError("\n".join([*said[:2], "the sweep has stopped; put that right, and it goes on"]))
         if code < 0:
             outcome = "killed"
+        elif code == processes.DIVERGED:
+            outcome = "diverged"
         elif ended.pruned and trial.status == "interrupted":
             outcome = "pruned"
         else:

@@ -23,6 +23,7 @@ from optuna.trial import FrozenTrial, TrialState
 from ..errors import InputError
 from ..runs.files import atomic, write_json, writing
 from ..runs.folder import read_rows
+from ..runs.redaction import redacted
 from ..settings.compose import Settings
 from .compare import score
 from .grid import PICTURE, Range, Space, draw, folder_name, varied_and_repeats
@@ -83,10 +84,14 @@ class Search:
 
     def _check_same(self, config: Settings) -> None:
         now = {key: str(value) for key, value in config.items() if not key.startswith(LOCAL) or key in self.space}
+        now = redacted(now)
         if "config" not in self.study.user_attrs:
             self.study.set_user_attr("searched", list(self.space))
             self.study.set_user_attr("config", now)
-        before = self.study.user_attrs["config"]
+        before = redacted(self.study.user_attrs["config"])
+        if not any(one.intermediate_values or one.value is not None for one in self._tried()):  # nothing is judged yet
+            before |= {key: now[key] for key in now if key.partition(" ")[0] in ("monitor", "monitor_mode", "patience")}
+            self.study.set_user_attr("config", before)
         # A key that only one side has is an argument that the code has gained or lost, unless it is searched.
         keys = (before.keys() & now.keys()) | self.space.keys() | set(self.study.user_attrs["searched"])
         changed = sorted(key for key in keys if before.get(key) != now.get(key))
@@ -146,7 +151,7 @@ class Search:
         runs = self._runs(tried)
         summaries = [run.summary for run in runs]
         statuses = [summary.get("status") for summary in summaries]
-        if "pruned" in statuses or "failed" in statuses:
+        if "pruned" in statuses:
             self.study.tell(tried.number, state=TrialState.PRUNED)
             return []
         if statuses[0] != "finished":
@@ -193,10 +198,10 @@ class Search:
             return not reporting.should_prune()
 
     def ended(self, trial: Trial, outcome: str) -> None:
-        """A trial that was killed stays open, and the next command goes on with it."""
+        """A trial that was killed, or failed without diverging, stays open, and the next command goes on with it."""
         if outcome == "pruned":
             write_json(trial.folder / "summary.json", trial.summary | {"status": "pruned"})
-        if outcome == "failed":
+        if outcome == "diverged":
             with self._locked():  # TPE ignores a FAIL, and would come back to the setting; PRUNED ranks it last
                 self.study.tell(self.taken[trial.folder], state=TrialState.PRUNED, skip_if_finished=True)
 
@@ -217,7 +222,7 @@ class Search:
                     points.append((self._changes(tried.params), signed(summary, tried.value), status))
                 elif summary.get("status") == "pruned":
                     points.append((self._changes(tried.params), value, "pruned"))
-                elif tried.state == TrialState.PRUNED:
+                elif tried.state == TrialState.PRUNED or summary.get("status") == "failed":
                     points.append((self._changes(tried.params), None, "failed"))
             if metric:
                 scales = {key: one.kind if isinstance(one, Range) else one for key, one in self.space.items()}

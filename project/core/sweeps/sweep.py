@@ -12,8 +12,8 @@ from typing import Any
 from filelock import FileLock
 from tqdm import tqdm
 
-from ..errors import InputError, at_least
-from ..runs.files import write_json, writing
+from ..errors import InputError, OfEveryTrial, at_least
+from ..runs.files import local_path, write_json, writing
 from ..runs.folder import RunFolder, holds_run
 from ..runs.terminal import notice, progress, show
 from ..runs.tracking import AGENT_VARIABLES
@@ -22,6 +22,8 @@ from . import processes, scheduler
 from .compare import find_runs, short_label
 from .grid import (
     FOLD,
+    OUT_OF_FOLD,
+    PICTURE,
     PLANNED,
     REPEATS,
     VARIANT,
@@ -52,11 +54,13 @@ def without_launcher() -> Iterator[None]:
         os.environ.update(hidden)
 
 
-def check(settings: Settings, folder: Path | None) -> Settings | None:
+def check(settings: Settings, changes: Settings, sweep: Path, folder: Path | None) -> Settings | None:
     """Build the trial without running it. Returns its whole config, or None if it has finished."""
+    from ..engine.callbacks.record import Record
     from ..engine.resume.plan import plan_resume
     from ..engine.training import prepare
     from ..settings.config import resolve
+    from .same_data import SameData
 
     plan = plan_resume(RunFolder(folder), settings) if folder and holds_run(folder) else None
     if plan and plan.done and not plan.changed:
@@ -66,6 +70,7 @@ def check(settings: Settings, folder: Path | None) -> Settings | None:
         plan.check_parts(training)
         if plan.done:
             raise InputError(f"{folder} was run with another {', '.join(plan.changed)}; use a new --run_dir")
+    SameData(sweep, changes).check_files(training.trainer.find(Record).made_of.sources(training.data))
     built = flatten(training.config.stored())
     if settings.get("trainer.precision") == "auto":  # a trial that has begun keeps what its machine chose
         built["trainer.precision"] = "auto"
@@ -78,9 +83,11 @@ def check(settings: Settings, folder: Path | None) -> Settings | None:
     return built
 
 
-def check_trial(base: Base, changes: Settings, folder: Path | None = None) -> Settings | None:
+def check_trial(base: Base, changes: Settings, sweep: Path, folder: Path | None = None) -> Settings | None:
     try:
-        return check(base.of(changes), folder)
+        return check(base.of(changes), changes, sweep, folder)
+    except OfEveryTrial:
+        raise
     except InputError as error:
         raise InputError(f"trial {label(changes)}: {error}") from error
 
@@ -103,6 +110,21 @@ def note_planned(listed: list[Settings], run_dir: Path) -> None:
         write_json(run_dir / PLANNED, names, InputError)
 
 
+def group_of(run_dir: Path) -> str:
+    """W&B's group is the folder's name, as it was when the sweep began."""
+    for folder in filter(holds_run, run_dir.glob("*")):
+        with suppress(InputError):
+            return flatten(RunFolder(folder).config).get("wandb.group") or run_dir.name
+    return run_dir.name
+
+
+def refuse_foreign_files(run_dir: Path) -> None:
+    """Those that a sweep would overwrite, in a folder where none has begun."""
+    found = [name for name in (PLANNED, PICTURE, OUT_OF_FOLD) if (run_dir / name).exists()]
+    if found and not (run_dir / ".trials.lock").exists() and not any(map(holds_run, run_dir.iterdir())):
+        raise InputError(f"{run_dir} is no sweep, but has {found[0]}, which a sweep would overwrite; pick another")
+
+
 class Listed:
     """The plan of a sweep whose trials are known from the start. All of them are checked before the first runs."""
 
@@ -111,7 +133,7 @@ class Listed:
         for number, changes in enumerate(checking(listed), 1):
             title = f"{number} of {len(listed)}"
             folder = run_dir / folder_name(changes)
-            settings = check_trial(base, changes, folder)
+            settings = check_trial(base, changes, run_dir, folder)
             if settings:
                 trial = Trial(title, changes, settings, folder)
                 self.todo.append((trial, trial.summary))
@@ -144,7 +166,7 @@ class Listed:
         return True
 
     def ended(self, trial: Trial, outcome: str) -> None:
-        if self.failed_mark and outcome == "failed":
+        if self.failed_mark and outcome in ("failed", "diverged"):
             with suppress(OSError):
                 (trial.folder / self.failed_mark).touch()
 
@@ -166,12 +188,13 @@ class Sweep:
     def __post_init__(self) -> None:
         at_least(1, parallel=self.parallel, search=self.search)
         at_least(2, folds=self.folds)
-        self.run_dir = Path(os.path.expanduser(self.run_dir)).absolute()
+        self.run_dir = local_path(self.run_dir).absolute()
         if holds_run(self.run_dir):
             raise InputError(f"{self.run_dir} is a run; a sweep needs a folder of its own")
+        refuse_foreign_files(self.run_dir)
         self.base, self.grid = with_variants(self.configured, self.overrides, self.grid)
         if self.base.common.get("wandb.group") is None:
-            self.base = self.base | {"wandb.group": self.run_dir.name}
+            self.base = self.base | {"wandb.group": group_of(self.run_dir)}
         if self.folds:
             if self.grid.keys() & {FOLD, "data.folds"}:
                 raise InputError("--folds sets data.folds and data.fold; leave them out of the grid")
@@ -217,7 +240,9 @@ class Sweep:
         config: Settings = {}  # of each variant's first trial
         for changes in checking(self.listed):
             whose = f" of {changes[VARIANT]}" if self.base.variants else ""
-            config = {key + whose: value for key, value in (check_trial(self.base, changes) or {}).items()} | config
+            config = {
+                key + whose: value for key, value in (check_trial(self.base, changes, self.run_dir) or {}).items()
+            } | config
         plan = Search(self.base, read(self.grid), self.run_dir, count, self.seed, config)
         failed = scheduler.run(plan, self.parallel)
         plan.draw_results()

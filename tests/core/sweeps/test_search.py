@@ -34,15 +34,15 @@ def train(plan, trial, stop_at=None):
         append_row(trial.folder, {"step": step, "acc": step - distance})
         write_json(trial.folder / "summary.json", summary := summary | {"best": {"acc": step - distance}})
         if trial.changes.get("lr", 0) > 1:
-            outcome = "failed"
+            outcome = "diverged"
         elif step == stop_at:
             outcome = "killed"
         elif trial.prunable and not plan.may_go_on(trial) and step < 4:
             outcome = "pruned"
         if outcome != "finished":
             break
-    if outcome in ("finished", "failed"):
-        write_json(trial.folder / "summary.json", summary | {"status": outcome})
+    if outcome in ("finished", "diverged"):
+        write_json(trial.folder / "summary.json", summary | {"status": outcome.replace("diverged", "failed")})
     plan.ended(trial, outcome)
     trial.lock.release()
     return trial.changes, outcome
@@ -59,7 +59,7 @@ def study(folder="all"):
 @pytest.mark.slow
 def test_it_closes_in_prunes_and_goes_on_after_failures():
     done = finish(plan := search(40))
-    assert len(done) == 40 and {outcome for _, outcome in done} == {"finished", "pruned", "failed"}
+    assert len(done) == 40 and {outcome for _, outcome in done} == {"finished", "pruned", "diverged"}
     distances = [abs(math.log10(changes["lr"]) + 2) for changes, _ in done]
     assert sum(distances[-10:]) < 0.6 * sum(distances[:10])
     assert study().best_value == pytest.approx(min(distances) - 4)

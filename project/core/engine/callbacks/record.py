@@ -14,7 +14,7 @@ from lightning import LightningModule
 from torch.nn.parameter import is_lazy
 
 from ...callback import CoreCallback
-from ...errors import InputError, Interrupted, RunError
+from ...errors import Diverged, InputError, Interrupted, RunError
 from ...protocols import described, traits
 from ...runs import folder as runs
 from ...runs.files import atomic, write_json, writing
@@ -119,7 +119,7 @@ class Record(CoreCallback):
         for name in USUAL:
             loss = row.get(name, 0)
             if not math.isfinite(loss):
-                raise RunError(f"the validation loss at step {step} is not finite ({loss}); lower the learning rate")
+                raise Diverged(f"the validation loss at step {step} is not finite ({loss}); lower the learning rate")
         if math.isnan(self.throughput.operations):  # an earlier row's count is not the run's
             self.results["metrics"] = {
                 key: value for key, value in self.results["metrics"].items() if key not in OPERATIONS
