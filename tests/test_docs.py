@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 
 import project
 from project.core.settings.compose import PACKAGE, ROOT, recipes
 
+from benchmarks import paper
 from tests.helpers import run_process
 from tests.made_up import flats
 
@@ -119,3 +121,22 @@ def test_the_manual_of_tables_runs(files, cli):
         cli(*words, *["--trainer.max_steps", 4] * (words[0] == "fit"))
     exec(*blocks("tutorials/tables.md", "python"), made := {})
     pd.testing.assert_frame_equal(made["predicted"], pd.read_csv("rents.csv", dtype={"flat": str}), check_dtype=False)
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_the_papers_tutorial_runs_at_equal_operations(files):
+    page = paper.PAGE.read_text(encoding="utf-8")
+    paper.follow(page.replace("1.5e12", "3e10").replace("0,1,2", "0,1"), files / "corpus.txt")
+    table = project.compare("runs/paper", metric="test/bpb")
+    assert set(table["variant"]) == paper.scores(page).keys() == paper.scores(Path("results.md").read_text()).keys()
+    assert list(table["test/bpb runs"]) == [2] * 3 and list(table["operations"]) == pytest.approx([3e10] * 3, rel=0.1)
+    assert Image.open("figure.png").width == Image.open(paper.PAGE.with_name("paper.png")).width
+
+
+def test_the_papers_network_carries_its_whole_state():
+    exec(*blocks("tutorials/paper.md", "python"), made := {})
+    network, tokens = made["Hawk"](9, 9, width=8), torch.randint(9, (2, 12))
+    first, state = network(tokens[:, :5], network.initial_state(2))
+    whole, _ = network(tokens, network.initial_state(2))
+    torch.testing.assert_close(torch.cat([first, network(tokens[:, 5:], state)[0]], 1), whole)
