@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from project.core.errors import InputError, RunError
 from project.core.runs.folder import RunFolder
 from project.core.runs.wording import for_caller
-from project.core.settings.compose import Settings, Source, compose, flatten, merge, name_of, under
+from project.core.settings.compose import Settings, Source, compose, merge, name_of, under
 
 if TYPE_CHECKING:
     from lightning import LightningDataModule, LightningModule, Trainer
@@ -184,9 +184,9 @@ def resume(run: Source | Run, overrides: Overrides = None, *, inexact: bool = Fa
     With `inexact`, it also goes on where an exact resume is refused, and its metadata says why.
     """
     from project.core.engine import fitting
+    from project.core.runs.mirroring import to_resume
 
-    stored = RunFolder(run)
-    settings = compose([], overrides, flatten(stored.config))
+    stored, settings = to_resume(Path(run).expanduser(), [], dict(overrides or {}))
     return Run(fitting.resume(stored, settings, _objects(objects), inexact=inexact))
 
 

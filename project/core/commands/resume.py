@@ -1,7 +1,6 @@
 """Go on with a stopped run, in the same folder and the same W&B run."""
 
-from ..runs.folder import RunFolder
-from ..settings.compose import compose, flatten
+from ..runs.mirroring import to_resume
 from .arguments import Parser, as_path, import_lightning
 
 
@@ -13,8 +12,7 @@ def main(words: list[str]) -> None:
         "--inexact", action="store_true", help="go on where an exact resume is refused, and record that"
     )
     args = parser.parse(words)
-    run = RunFolder(args.run)
-    settings = compose(args.config, args.overrides, flatten(run.config))
+    run, settings = to_resume(args.run, args.config, args.overrides)
     import_lightning()
     from ..engine.fitting import resume
 

@@ -44,6 +44,8 @@ class Checkpoints:
         if best or self.record.results["best_step"] is None:
             self.keep_as_best(trainer)
         self.record.summarise(trainer, module)
+        if self.record.uploader:
+            self.record.uploader.update(trainer.global_step)
 
     def keep_as_best(self, trainer: Trainer) -> None:
         if trainer.is_global_zero and self.last.exists():

@@ -9,6 +9,8 @@ from lightning import Callback
 
 from ..errors import InputError, NotFinite
 from ..runs import folder as runs
+from ..runs import mirroring
+from ..runs.files import local_path
 from ..runs.terminal import near
 from ..settings.compose import Settings
 from ..settings.config import resolve
@@ -31,7 +33,9 @@ def new_training(
     settings: Settings, name: str = "run", objects: Settings | None = None, callbacks: Sequence[Callback] = ()
 ) -> Training:
     config = resolve(with_launcher(settings), objects)
-    return prepare(config, new_run(config, name), callbacks)
+    start = new_run(config, name)
+    mirroring.consult(start.folder, {"mirror": config["mirror"]}, resuming=False)
+    return prepare(config, start, callbacks)
 
 
 def resume(
@@ -49,6 +53,8 @@ def resume(
         if plan.changed:
             raise InputError(f"{', '.join(plan.changed)} would have no effect: {message}")
         print(message)
+        if plan.config["mirror"]:
+            mirroring.upload_finished(run, plan.config["mirror"])
         return run.path
     check_given(run, plan.config, "resume")
 
@@ -65,12 +71,13 @@ def resume(
 
 
 def fit_or_resume(settings: Settings, name: str, callbacks: Sequence[Callback] = (), inexact: bool = False) -> Path:
-    """Start the run in `run_dir`, or go on with the one that is there."""
+    """Start the run in `run_dir`, or go on with the one that is there or in its mirror."""
     if not settings.get("run_dir") and os.environ.get("WANDB_RUN_ID"):  # by which an agent starts a trial again
         settings = settings | {"run_dir": f"runs/{name}-{os.environ['WANDB_RUN_ID']}"}
     if not settings.get("run_dir"):
         raise InputError("--resume needs --run_dir, the folder in which to start the run or to go on with it")
-    path = Path(os.path.expanduser(settings["run_dir"]))
+    path = local_path(settings["run_dir"])
+    settings = settings | mirroring.consult(path, settings)
     if runs.holds_run(path):
         return resume(runs.RunFolder(path), settings | {"run_dir": None}, callbacks=callbacks, inexact=inexact)
     return fit(settings, name, callbacks=callbacks)

@@ -36,6 +36,7 @@ def throwaway(config: Config, changes: Settings) -> Iterator[Settings]:
     entries = listed(value_of(config.settings, "trainer.callbacks"))
     callbacks = [entry for entry in entries if not writes_checkpoints(entry)]
     outputs = {"trainer.logger": None, "trainer.profiler": None, "trainer.callbacks": None, "wandb.mode": "disabled"}
+    outputs["mirror"] = None
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         yield merge(config.settings, outputs | changes) | {"trainer.callbacks": callbacks or None, "run_dir": folder}
 

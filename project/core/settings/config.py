@@ -42,8 +42,8 @@ class Config(Mapping[str, Any]):
         return replace(self, settings=self | {key: value})
 
     def stored(self) -> dict[str, Any]:
-        """As config.yaml has it. A run may move, so it does not store its own folder."""
-        return nest({key: value for key, value in self.items() if key != "run_dir"})
+        """As config.yaml has it. A run may move, so it stores neither its folder nor its mirror."""
+        return nest({key: value for key, value in self.items() if key not in ("run_dir", "mirror")})
 
     def instantiate(self, section: str) -> Any:
         """The object of a section, or the arguments of the Trainer. A model that takes `info` is a factory."""

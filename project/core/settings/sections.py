@@ -24,6 +24,7 @@ class TopLevel:
 
     seed_everything: bool | int = 0
     run_dir: str | None = None
+    mirror: str | None = None  # an fsspec URL that holds a copy of the run
     variant: str | None = None  # names the run's row in a table, and its curve
     init_from: str | None = None
     ckpt_path: str | None = None

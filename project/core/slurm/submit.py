@@ -18,6 +18,7 @@ from ..engine.training import Training
 from ..errors import InputError
 from ..runs.files import write_json, writing
 from ..runs.folder import JOB_CODE, RunFolder, holds_run, lock
+from ..runs.mirror import Mirror
 from ..runs.provenance import SUBMITTED_FROM, commit
 from ..settings.compose import Settings, merge, nest
 from ..settings.config import resolve
@@ -37,8 +38,10 @@ ON_THIS_MACHINE = ONE_DEVICE | {"trainer.accelerator": "cpu", "trainer.precision
 
 def check(settings: Settings) -> Training:
     """Build the run, which also prepares its data."""
+    if settings.get("mirror"):
+        Mirror(str(settings["mirror"]))  # only its URL is checked, as it may hold the very run that the job will fetch
     with without_launcher():
-        return new_training(merge(settings, ON_THIS_MACHINE))
+        return new_training(merge(settings, ON_THIS_MACHINE | {"mirror": None}))
 
 
 def submit_run(settings: Settings, run_dir: Path, options: dict[str, str]) -> str | None:

@@ -150,6 +150,8 @@ def fit(settings: Settings, changes: Settings, folder: Path, line: Connection | 
 
     with FileLock(folder / ".lock"):
         pass  # the trial of a sweep that was killed may still be saving
+    if settings.get("mirror"):
+        settings = settings | {"mirror": f"{settings['mirror'].rstrip('/')}/{folder.name}"}
     with tempfile.TemporaryDirectory() as scratch:
         # Lightning starts a trial's other ranks by repeating this process's command line.
         write_config(Path(scratch), nest(settings))

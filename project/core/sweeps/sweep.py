@@ -15,6 +15,7 @@ from tqdm import tqdm
 from ..errors import InputError, OfEveryTrial, at_least
 from ..runs.files import local_path, write_json, writing
 from ..runs.folder import RunFolder, holds_run
+from ..runs.mirror import Mirror
 from ..runs.terminal import notice, progress, show
 from ..runs.tracking import AGENT_VARIABLES
 from ..settings.compose import Settings, flatten
@@ -72,6 +73,8 @@ def check(settings: Settings, changes: Settings, sweep: Path, folder: Path | Non
             raise InputError(f"{folder} was run with another {', '.join(plan.changed)}; use a new --run_dir")
     SameData(sweep, changes).check_files(training.trainer.find(Record).made_of.sources(training.data))
     built = flatten(training.config.stored())
+    if settings.get("mirror"):
+        built["mirror"] = Mirror(str(settings["mirror"])).url
     if settings.get("trainer.precision") == "auto":  # a trial that has begun keeps what its machine chose
         built["trainer.precision"] = "auto"
     own = re.search(r"'__main__\.([\w.]+)'", str(built))
@@ -209,6 +212,8 @@ class Sweep:
     def _probes(self, count: int) -> list[Settings]:
         if self.draws:
             raise InputError("--draws picks trials at random, and --search by the results; give one of them")
+        if self.base.common.get("mirror"):
+            raise InputError("a mirror holds runs, but no search's record of its trials; leave it out, or use --draws")
         space = read(self.grid)
         varied, repeats = varied_and_repeats(space)
         if not varied:

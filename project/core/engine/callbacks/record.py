@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 import traceback
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -18,6 +18,7 @@ from ...errors import Diverged, InputError, Interrupted, RunError
 from ...protocols import described, traits
 from ...runs import folder as runs
 from ...runs.files import atomic, write_json, writing
+from ...runs.mirroring import Uploader, start_uploads
 from ...runs.provenance import provenance
 from ...runs.tracking import Tracker, Wandb, columns
 from ...settings.config import Config
@@ -48,6 +49,8 @@ class Record(CoreCallback):
         self.waited = 0  # validations since the best
         self.wandb: str | None = None  # where to see the run there, once it has ended
         self.lock: BaseFileLock | None = None  # held while this process writes the run
+        self.mirror: str | None = config["mirror"]
+        self.uploader: Uploader | None = None  # keeps that up to date
         self.metadata: dict[str, Any] = {}
         self.origin: dict[str, Any] = {"parent": start.parent.describe()} if start.parent else {}  # for the metadata
         if config.objects and not self.resumed:
@@ -101,6 +104,7 @@ class Record(CoreCallback):
             self.made_of.save(self.path)
             self.rows = runs.rewind(self.path, trainer.global_step, rows)
             self.summarise(trainer, module)
+            self.uploader = start_uploads(self.path, self.mirror, trainer.global_step)
         if self.logger.tracker:
             self.logger.tracker.configure({"parameters": parameters_of(module)})
             self.logger.tracker.catch_up()
@@ -204,12 +208,16 @@ class Record(CoreCallback):
                 with suppress(RunError), atomic(self.path / "curves.png") as partial:  # a picture is not worth a run
                     runs.RunFolder(self.path).plot().savefig(partial, format="png")
         finally:
-            self.lock.release()
-            tracker, self.lock, self.logger.tracker = self.logger.tracker, None, None
-            if tracker and at_once:  # a command exits now, where a notebook lives on
-                threading.Thread(target=tracker.finish, args=(exit_code, True), daemon=True).start()
-            elif tracker:
-                self.wandb = tracker.finish(exit_code, resumable=status == "interrupted")
+            held, tracker, uploader = self.lock, self.logger.tracker, self.uploader
+            self.lock = self.logger.tracker = self.uploader = None
+            with ExitStack() as last:
+                last.callback(held.release)
+                if uploader:  # after W&B, whose offline run is among the files
+                    last.callback(uploader.close, wait=not at_once)
+                if tracker and at_once:  # a command exits now, where a notebook lives on
+                    threading.Thread(target=tracker.finish, args=(exit_code, True), daemon=True).start()
+                elif tracker:
+                    self.wandb = tracker.finish(exit_code, resumable=status == "interrupted")
 
     def state_dict(self) -> dict[str, Any]:
         return self.results | {"waited": self.waited}

@@ -135,7 +135,7 @@ class Plan:
 
 def plan_resume(run: RunFolder, settings: Settings, objects: Settings | None = None) -> Plan:
     """Set whole `settings` against those that `run` stored. Nothing is built, and no checkpoint is read."""
-    stored = flatten(run.config)
+    stored = flatten(run.config) | {"mirror": settings.get("mirror")}  # which may change at any time
     # What the first start settled stays, where the settings leave it open.
     settled = ["data.path", "trainer.precision"] if settings.get("trainer.precision") == "auto" else ["data.path"]
     settled += run.metadata.get("old_defaults", [])
