@@ -4,10 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from project.api import Run, build, check, compare, fit, resume, sweep, train_iter, tune
+    from project.api import Run, build, check, compare, fit, resume, sweep, test, train_iter, tune, validate
     from project.core.errors import InputError, RunError
 
-__all__ = ["InputError", "Run", "RunError", "build", "check", "compare", "fit", "resume", "sweep", "train_iter", "tune"]
+__all__ = ["InputError", "Run", "RunError", "build", "check", "compare", "fit", "resume", "sweep", "test"]
+__all__ += ["train_iter", "tune", "validate"]
 
 
 def __getattr__(name: str) -> Any:

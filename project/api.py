@@ -225,6 +225,36 @@ def train_iter(
         return Run((yield from iterate(_settings(config, overrides, given), name_of(config), given)))
 
 
+def validate(
+    *paths: Source | Run, checkpoint: str = "best", overrides: Overrides = None, **objects: Unpack[Objects]
+) -> "DataFrame":
+    """`Run.validate` of each finished run under `paths`, as a row. Without objects, what is done already is skipped."""
+    return _evaluate_each(paths, "val", checkpoint, overrides, objects)
+
+
+def test(
+    *paths: Source | Run, checkpoint: str = "best", overrides: Overrides = None, **objects: Unpack[Objects]
+) -> "DataFrame":
+    """As `validate`, on the test data."""
+    return _evaluate_each(paths, "test", checkpoint, overrides, objects)
+
+
+@_for_python()
+def _evaluate_each(
+    paths: Sequence[Source | Run], split: str, checkpoint: str, overrides: Overrides, objects: Objects
+) -> "DataFrame":
+    import pandas
+
+    from project.core.sweeps.evaluations import Evaluations
+
+    if not paths:
+        raise InputError("give runs, or folders that hold them")
+    evaluations = Evaluations(split, checkpoint, compose([], overrides), _objects(objects))
+    evaluations.run(paths)
+    evaluations.check()
+    return pandas.DataFrame([{"run": path.name} | metrics for path, metrics in evaluations.results.items()])
+
+
 @_for_python()
 def tune(
     config: Configs = (),

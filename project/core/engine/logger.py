@@ -78,9 +78,11 @@ class RunLogger(WandbLogger):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"tracker": None}  # WandbLogger's would start a run
 
-    def open(self, trainer: Trainer, module: LightningModule, config: Mapping[str, Any], run_id: str) -> Tracker:
-        """Start the W&B run, or go on with it."""
-        self.settings = columns(config) | {"trainer.precision": trainer.precision}
+    def open(
+        self, trainer: Trainer, module: LightningModule, config: Mapping[str, Any], objects: Settings, run_id: str
+    ) -> Tracker:
+        """Start the W&B run, or go on with it. `objects` are the settings of what was given in Python."""
+        self.settings = columns(config) | objects | {"trainer.precision": trainer.precision}
         parts = {"model": module, "data": trainer.datamodule}
         self.sections = {section: part.hparams for section, part in parts.items() if part is not None}
         self.tracker = tracker = Tracker(Wandb(**config["wandb"]), self.path, run_id, self.settings)

@@ -112,4 +112,6 @@ def progress(title: str, total: int | None, unit: str, quiet: bool = False) -> "
         options = {"file": Lines(), "ncols": 0, "position": 0, "delay": LINE_SECONDS, "mininterval": LINE_SECONDS}
         if not quiet:
             print(title if total is None else f"{title} ({total:,} {unit})", file=sys.stderr, flush=True)
-    return tqdm(desc=title, total=total, unit=f" {unit}", unit_scale=True, leave=False, **options)
+    return tqdm(
+        desc=title, total=total, unit=f" {unit}", unit_scale=total is None or total > 999, leave=False, **options
+    )

@@ -98,7 +98,6 @@ def check_trial(base: Base, changes: Settings, sweep: Path, folder: Path | None 
 def checking(listed: list[Settings]) -> Iterator[Settings]:
     """A check takes about half a second, so a long list shows its progress."""
     with progress("checking", len(listed), "trials", quiet=True) as bar:
-        bar.unit_scale = False
         for changes in listed:
             yield changes
             bar.update()

@@ -103,6 +103,7 @@ def test_all_that_a_stock_wandb_logger_stores_is_stored(monkeypatch):
     expected = own | others | {"nested": {"a": 1}}
     assert {key: stock["config"][key] for key in stock["config"] if not key.startswith("_")} == expected
     renamed = {f"model.{name}": value for name, value in own.items()} | others | {"model.nested.a": 1}
+    renamed |= {"model": f"{__name__}.Chatty", "model.act": "torch.nn.modules.activation.ReLU"}  # as in a config
     assert renamed.items() <= ours["config"].items() and "width" not in ours["config"]
     theirs, mine = ({re.sub(r"graph_\d+|\..*", "", key) for key in part["summary"]} for part in (stock, ours))
     assert "mine" in theirs and theirs <= mine

@@ -3,6 +3,8 @@ import os
 import shlex
 import signal
 import sys
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import lightning as L
@@ -260,6 +262,30 @@ def test_a_second_fit_under_one_run_id_is_a_run_of_its_own_named_after_its_varia
         project.fit("toy.yaml", {"trainer.max_steps": 1, "variant": variant})
     assert [there["displayName"].split("-")[2] for there in service.runs.values()] == ["small", "a_b"]
     assert next(iter(service.runs)) == "first"
+
+
+@pytest.mark.slow
+def test_objects_from_python_are_columns_also_after_a_test_and_an_edit_shows(service, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    source = "from tests.plain import Model\nclass Mine(Model):\n"
+    source += "    def __init__(self, depth):\n        super().__init__()\n        self.depth = depth\n"
+    found = []
+    for edit in ("", "# a comment", "    more = 1"):
+        Path("mine.py").write_text(source + edit)
+        monkeypatch.delitem(sys.modules, "mine", raising=False)
+        model = partial(import_module("mine").Mine, 3)
+        loaders = {"train_dataloaders": plain.Data().loader(plain.Points())}
+        run = project.fit([], {"trainer.max_steps": 1}, model=model, **loaders)
+        if not edit:
+            run.test(model=model, dataloaders=plain.Data().test_dataloader())
+        config = json.loads(service.runs[run.metadata["wandb_id"]]["config"])
+        found.append({key: config[key].get("value") for key in config})
+    del sys.modules["mine"]
+    batch = loaders["train_dataloaders"].batch_size
+    assert {"model": "mine.Mine", "model.depth": 3, "data.train_dataloaders.batch_size": batch}.items() <= found[
+        0
+    ].items()
+    assert found[0]["code_digest"] == found[1]["code_digest"] != found[2]["code_digest"]
 
 
 def test_a_tag_that_is_too_long_is_cut(service):

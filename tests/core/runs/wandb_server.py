@@ -47,7 +47,11 @@ class Service(ThreadingHTTPServer):
         if "RunResumeStatus" in query and variables["name"] in self.runs:
             tail = json.dumps([json.dumps(row) for row in self.history[-1:]])
             counts = {"historyLineCount": len(self.lines), "eventsLineCount": 0, "logLineCount": 0}
-            texts = {"config": "{}", "eventsTail": "[]", "wandbConfig": '{"t": 1}'}
+            texts = {
+                "config": self.runs[variables["name"]].get("config", "{}"),
+                "eventsTail": "[]",
+                "wandbConfig": '{"t": 1}',
+            }
             texts["summaryMetrics"] = json.dumps(self.summary)
             return {"model": {"bucket": {"name": variables["name"], "historyTail": tail, **counts, **texts}}}
         if "createRunFiles" in query:

@@ -38,6 +38,7 @@ def test_each_gets_the_figure_that_it_gets_alone_and_only_once(runs, evaluated):
     assert evaluated("test", "all", "all/0", "--wandb.mode", "disabled") == []
     stored = [run.summary["metrics"]["test/loss"] for run in runs]
     assert stored == [run.test()["test/loss"] for run in runs] and stored[0] != stored[1]
+    assert list(project.test("all")["test/loss"]) == stored
     assert evaluated("validate", "all/0", "all/1") == ["0", "1"] and evaluated("validate", "all") == []
 
 

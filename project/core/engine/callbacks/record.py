@@ -20,6 +20,7 @@ from ...runs import folder as runs
 from ...runs.files import atomic, write_json, writing
 from ...runs.mirroring import Uploader, start_uploads
 from ...runs.provenance import provenance
+from ...runs.record import short_hash
 from ...runs.tracking import Tracker, Wandb, columns
 from ...settings.config import Config
 from ..internals import Trainer
@@ -80,7 +81,7 @@ class Record(CoreCallback):
                 self.summarise(trainer, module)
                 self._describe(trainer, module)
                 (self.path / runs.STARTING).unlink()
-        tracker = self.logger.open(trainer, module, self.config, self.metadata["wandb_id"])
+        tracker = self.logger.open(trainer, module, self.config, self.made_of.objects, self.metadata["wandb_id"])
         tracker.configure(columns({"hardware": self.metadata["hardware"]}))
 
     def _describe(self, trainer: Trainer, module: LightningModule) -> None:
@@ -106,7 +107,8 @@ class Record(CoreCallback):
             self.summarise(trainer, module)
             self.uploader = start_uploads(self.path, self.mirror, trainer.global_step)
         if self.logger.tracker:
-            self.logger.tracker.configure({"parameters": parameters_of(module)})
+            code = short_hash(sorted(self.made_of.record.code_history().items()))[:6]
+            self.logger.tracker.configure({"parameters": parameters_of(module), "code_digest": code})
             self.logger.tracker.catch_up()
 
     def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
