@@ -41,6 +41,8 @@ class ImageFolder(ImageData):
         test_fraction: The share of each class that is held out, where there is no test folder.
     """
 
+    keeps_copies = False
+
     def __init__(
         self, size: int | None = 32, test_fraction: float = 0.1, max_zoom: float | None = None, **kwargs: Any
     ) -> None:

@@ -17,7 +17,8 @@ from project.core.data.names import listed
 from project.core.data.storage import BLOCK, cached, digest
 from project.core.errors import InputError, at_least
 from project.core.runs.terminal import progress
-from project.data.samples import Arrays, SampleData, describe
+from project.data.readers.known_samples import KnownSamples
+from project.data.samples import Arrays, describe, sample_hashes
 
 
 def crop_and_flip(images: Tensor, padding: int, draws: Tensor) -> Tensor:
@@ -53,7 +54,7 @@ def patch_covariance(images: Arrays, mean: list[float], std: list[float]) -> lis
     return ((patches @ patches.mT).mean(dim=0) / patches.size(2)).tolist()
 
 
-class ImageData(SampleData):
+class ImageData(KnownSamples):
     """Subclasses read the files; the task normalises the batch.
 
     Args:
@@ -63,6 +64,8 @@ class ImageData(SampleData):
         split_seed: Picks that share. It is apart from the run's seed, so that runs can be compared.
         measure_patches: Also measure the covariance of 2 x 2 patches, for a network that whitens them.
     """
+
+    keeps_copies = True
 
     def __init__(
         self,
@@ -108,13 +111,15 @@ class ImageData(SampleData):
         x = np.memmap(cached(self.home, f"images-{key}", store) / "pixels.bin", np.uint8, "r", shape=(len(y), *shape))
         ends = np.cumsum([len(part) for part in labels.values()])
         indices = dict(zip(labels, np.split(np.arange(len(y)), ends[:-1]), strict=True))
-        wanted = self.to_hold_out(labels)
-        pool = indices["train"]
-        indices |= {name: pool[part] for name, part in self.divide(y[pool], wanted, self.split_seed).items()}
+        hashes = cached(self.home, f"hashes-{key}", lambda folder: np.save(folder / "all.npy", sample_hashes(x)))
+        inputs = {name: np.load(hashes / "all.npy")[part] for name, part in indices.items()}
+        targets = {name: y[part] for name, part in indices.items()}
+        parts = self.divide_samples(inputs, targets, self.to_hold_out(labels), self.split_seed)
+        indices |= {name: indices["train"][part] for name, part in parts.items()}
         splits: dict[str, Any] = {
             name: Arrays(x, y, indices[name]) for name in ("train", "val", "test") if name in indices
         }
-        info, splits = describe(splits, classes, self.fingerprint(key, labels, classes))
+        info, splits = self.noting_copies(*describe(splits, classes, self.fingerprint(key, labels, classes)))
         empty = sorted(set(range(len(classes))) - set(y[indices["train"]].tolist()))
         if empty:
             self.notes.append(f"no training images of: {listed([classes[label] for label in empty])}")
@@ -126,7 +131,7 @@ class ImageData(SampleData):
         if trained and trained.mean and trained.inputs == shape[0]:  # its weights expect inputs scaled as they were
             info.mean, info.std = trained.mean, trained.std
         else:
-            folder = cached(self.home, f"statistics-{info.fingerprint}", measure)
+            folder = cached(self.home, f"statistics-{digest(info.fingerprint, indices['train'])}", measure)
             statistics = json.loads((folder / "statistics.json").read_text())
             info.mean, info.std = statistics["mean"], statistics["std"]
         if self.measure_patches and info.mean and info.std and min(shape[1:]) > 1:

@@ -11,7 +11,8 @@ from project.core.data.labels import number_labels
 from project.core.data.names import listed, skipped_note
 from project.core.data.storage import digest, existing
 from project.core.errors import InputError, at_least
-from project.data.samples import Arrays, SampleData, describe
+from project.data.readers.known_samples import KnownSamples
+from project.data.samples import Arrays, describe, sample_hashes
 
 
 def fingerprint(splits: dict[str, Arrays]) -> str:
@@ -24,7 +25,7 @@ def fingerprint(splits: dict[str, Arrays]) -> str:
     return digest([(rounded(arrays.x), rounded(arrays.y), arrays.subset) for arrays in splits.values() if len(arrays)])
 
 
-class Npz(SampleData):
+class Npz(KnownSamples):
     """`path` holds `x` and `y` (or `x_train` and `y_train`), and perhaps `x_val`, `y_val`, `x_test` and `y_test`.
 
     Other usual spellings work too, such as `X_valid` and `train_labels`.
@@ -86,6 +87,12 @@ class Npz(SampleData):
                 )
         return splits
 
+    def divided_splits(self, given: dict[str, Arrays]) -> dict[str, Arrays]:
+        inputs, y = {name: sample_hashes(one.x) for name, one in given.items()}, {n: one.y for n, one in given.items()}
+        parts = self.divide_samples(inputs, y, {} if "val" in given else {"val": self.val_fraction}, self.split_seed)
+        cut = {name: Arrays(given["train"].x, y["train"], indices) for name, indices in parts.items()}
+        return given | cut | ({} if "val" in parts else {"train": given["train"]})
+
     def assemble(self, path: Path, names: list[str], pairs: dict[str, tuple[str, str]]) -> tuple[DataInfo, Any]:
         splits, classes = self.read(path, pairs), None
         used = {name for pair in pairs.values() for name in pair}
@@ -104,11 +111,8 @@ class Npz(SampleData):
             empty = np.setdiff1d(np.arange(len(classes)), labels["train"])
             if len(empty):
                 self.notes.append(f"no training rows of: {listed([classes[label] for label in empty])}")
-        if "val" not in splits or self.folds:
-            x, y = splits["train"].x, splits["train"].y
-            parts = self.divide(y, {} if "val" in splits else {"val": self.val_fraction}, self.split_seed)
-            splits |= {name: Arrays(x, y, indices) for name, indices in parts.items()}
-        info, splits = describe(splits, classes, fingerprint(splits))
+        splits = self.divided_splits(splits)
+        info, splits = self.noting_copies(*describe(splits, classes, fingerprint(splits)))
         if moved:
             info.preprocessing["channels_last"] = True
         return info, splits

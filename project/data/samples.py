@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,8 +16,12 @@ from project.core.data.folds import deal, hold_out, strata_of, stratum_of_each_g
 from project.core.data.limits import fits_memory
 from project.core.data.mapped import MapsByName
 from project.core.data.names import listed
-from project.core.data.storage import digest
+from project.core.data.storage import BLOCK, digest, reading
 from project.core.errors import InputError, at_least
+from project.core.runs.files import atomic
+from project.core.runs.terminal import notice
+
+TRAINED, HASHED = "trained.npy", 1 << 24  # in the run folder; and the most values that are read for it
 
 
 class Indexable(Protocol):
@@ -48,6 +53,19 @@ def for_each_class(x: Any, y: Any, classes: int) -> bool:
     return isinstance(y, Tensor) and y.shape[1:] == (classes,) and not are_labels(x, y)
 
 
+def sample_hashes(array: np.ndarray) -> np.ndarray:
+    """One for each sample, of its values as float32."""
+    width = math.prod(array.shape[1:])
+    factors = np.random.RandomState(0).randint(2**64, size=width, dtype=np.uint64)  # a stream that NumPy keeps as it is
+    hashes, rows = np.empty(len(array), np.uint64), max(1, BLOCK // (8 * width))
+    for first in range(0, len(array), rows):
+        with np.errstate(over="ignore"):
+            values = array[first : first + rows].reshape(-1, width).astype(np.float32) + 0  # which makes -0.0 into 0.0
+        bits = values.view(np.uint32)
+        hashes[first : first + rows] = (bits ^ bits >> 16).astype(np.uint64) @ factors  # round numbers end in zeros
+    return hashes
+
+
 class Arrays(MapsByName):
     """Inputs and targets, samples first: tensors, arrays or memory maps. `subset` picks some without copying them."""
 
@@ -74,6 +92,13 @@ class Arrays(MapsByName):
     def targets(self) -> np.ndarray:
         y = np.asarray(self.y.cpu() if isinstance(self.y, Tensor) else self.y)
         return y if self.subset is None else y[self.subset.numpy()]
+
+    def hashes(self, every: int = 1) -> np.ndarray:
+        """Of each sample's input and target."""
+        parts = (self.gather(indices) for indices in torch.arange(0, len(self), every).split(4096))
+        return np.concatenate(
+            [sample_hashes(x.float().numpy()) ^ sample_hashes(y.float().numpy()) * 3 for x, y in parts]
+        )
 
     def to(self, device: torch.device) -> "Arrays":
         try:
@@ -158,6 +183,38 @@ class SampleData(DataModule):
             self.divided |= {"train": pool[~inside], "val": pool[inside]}
         return self.divided
 
+    def store(self, folder: Path) -> None:
+        """Hashes of the training samples, or of evenly spread ones where they are very many."""
+        train = self.splits["train"]
+        if isinstance(train, Arrays):
+            hashes = train.hashes(every=1 + len(train) * math.prod(self.info.shape) // HASHED)
+            with atomic(folder / TRAINED) as partial, partial.open("wb") as file:
+                np.save(file, hashes)
+
+    def trained_in(self, info: DataInfo, splits: dict[str, Any]) -> dict[str, np.ndarray]:
+        """For each held-out split, which of its samples were trained on, as other data is split anew by `load`."""
+        folder, stored = self.context.weights_from, self.context.stored
+        if not (folder and stored and stored.fingerprint != info.fingerprint and (folder / TRAINED).exists()):
+            return {}
+        with reading(folder / TRAINED):
+            trained = np.load(folder / TRAINED)
+        if len(np.unique(trained)) < 0.9 * len(trained):  # samples repeat by nature, so new ones will too
+            return {}
+        held_out = {name: part for name, part in splits.items() if name != "train" and isinstance(part, Arrays)}
+        found = {name: np.isin(part.hashes(), trained) for name, part in held_out.items()}
+        if len(trained) < stored.sizes["train"] and any(map(np.any, found.values())):
+            raise InputError("the run has trained on held-out samples of this data; give data without them")
+        return {name: seen for name, seen in found.items() if seen.any()}
+
+    def leave_out_trained(self, info: DataInfo, splits: dict[str, Any]) -> None:
+        for name, seen in self.trained_in(info, splits).items():
+            notice(f"{name} samples that the run has trained on, left out: {seen.sum():,} of {len(seen):,}")
+            part, kept = splits[name], np.flatnonzero(~seen)
+            part.subset = torch.as_tensor(kept) if part.subset is None else part.subset[kept]
+            info.sizes[name], self.divided[name] = len(kept), part.subset.numpy()
+            if not len(kept):
+                del splits[name], info.sizes[name]
+
     def sample_ids(self, split: str) -> dict[str, Any]:
         return {"row": self.divided[split].tolist()} if split in self.divided else {}
 
@@ -176,6 +233,8 @@ class SampleData(DataModule):
         for dataset in splits.values():
             if hasattr(dataset, "double"):
                 dataset.double = self.double
+        if self.context.evaluating:
+            self.leave_out_trained(info, splits)
         if info.classes:
             self.notes.insert(0, f"{len(info.classes):,} classes: {listed(info.classes)}")
         return info, splits

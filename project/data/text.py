@@ -16,9 +16,10 @@ from project.core.data.limits import fits_disk
 from project.core.data.names import listed, skipped_note, split_of
 from project.core.data.storage import cached, content_key, digest, existing, files_under
 from project.core.errors import InputError
-from project.core.runs.terminal import progress
+from project.core.runs.terminal import notice, progress
 from project.data.readers.decoding import BLOCK, COMPRESSED, as_utf8, read_blocks
 from project.data.readers.json_lines import texts_of, with_records
+from project.data.readers.known_text import KnownText
 from project.data.readers.recoding import as_subwords, with_vocabulary
 from project.data.readers.subwords import tokenizer_for
 from project.data.tape import TokenData
@@ -129,6 +130,36 @@ class Text(TokenData):
         if not about["size"]:
             raise InputError(f"{path} is empty; give --data.path some text")
         tokens, cuts = np.memmap(folder / "tokens.bin", np.uint8, "r"), self.cuts(about["size"])
+        self.known = KnownText.of(tokens, about["vocabulary"], about["sha256"], cuts)
+        trained = self.trained_text()
+        if trained.sha256 == about["sha256"]:
+            return self.described(about, tokens, trained.cuts)
+        new = trained.new_part(tokens, about["vocabulary"])
+        size = new.stop - new.start
+        if size < 2:
+            raise InputError(f"the run has trained on all of {path}, so nothing can be scored; give other text")
+        rest = (
+            f"the {size:,} of its {len(tokens):,} bytes that it has not trained on"
+            if size < len(tokens)
+            else "all of it"
+        )
+        notice(f"{path.name} is not the run's own text, so {rest} counts")
+        info, splits = self.described(
+            about | {"sha256": digest(about["sha256"], int(new.start))}, tokens[new], [0, 0, int(size)]
+        )
+        info.sizes["val"] = info.sizes["test"]
+        return info, splits | {"val": splits["test"]}
+
+    def trained_text(self) -> KnownText:
+        """In an evaluation, that of the weights in use."""
+        if not (self.context.evaluating and self.context.stored):
+            return self.known
+        return KnownText.read(self.context.weights_from) or self.as_trained().known
+
+    def store(self, folder: Path) -> None:
+        self.known.write(folder)
+
+    def described(self, about: dict[str, Any], tokens: np.ndarray, cuts: list[int]) -> tuple[DataInfo, dict[str, Any]]:
         parts = zip(("train", "val", "test"), pairwise([0, *cuts]), strict=True)
         splits = {name: tokens[start:end] for name, (start, end) in parts if end - start > 1 or name == "train"}
         count, sizes = len(about["vocabulary"]), {name: len(part) for name, part in splits.items()}

@@ -48,7 +48,7 @@ def test_it_is_downloaded_and_without_a_server_says_what_to_put_where(archive, m
     with serving(tmp_path) as (url, _):
         monkeypatch.setattr(Enwik8, "URL", f"{url}/enwik8.zip")
         assert Enwik8().info.inputs == 6
-    Path("data/enwik8.zip").unlink()
+    Path("data/downloads/enwik8.zip").unlink()
     assert f"put it at {tmp_path}/data/enwik8.zip" in refused("fit", "--config", "enwik8")
 
 

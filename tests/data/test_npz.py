@@ -74,7 +74,11 @@ def loaded(settings=None, **arrays):
 def test_the_usual_names_are_taken_and_other_arrays_are_noted(names):
     data, splits = loaded(**dict(zip(names.split(), (X, Y, X[:7], Y[:7]), strict=True)), ids=Y, x_test=X)
     assert data.info.sizes == {"train": 40, "val": 7} and splits["val"][1].tolist() == Y[:7].tolist()
-    assert data.notes == ["2 classes: 0, 1", "skipped (2): ids, x_test"]
+    assert data.notes == [
+        "2 classes: 0, 1",
+        "skipped (2): ids, x_test",
+        "val samples that are also training samples: 7 of 7",
+    ]
 
 
 @pytest.mark.parametrize("classes", [[1, 2], [-1, 1], [2, 10], ["cat", "dog"], [b"cat", b"dog"]])

@@ -1,10 +1,13 @@
 """What every data module shares: loading once, and a loader for each split."""
 
+import copy
 import inspect
 import os
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -14,6 +17,7 @@ from ..batch import DataInfo
 from ..engine.internals import Trainer, batches_done
 from ..errors import InputError, at_least
 from ..protocols import DataContext
+from ..runs.folder import RunFolder
 from .loader import Loader, MicroBatches, Source
 
 
@@ -106,6 +110,21 @@ class DataModule(LightningDataModule):
     def inherited(self) -> DataInfo | None:
         """Of the weights in use, this run's or its parent's. `load` must keep their preprocessing."""
         return self.context.stored or self.context.parent
+
+    def as_trained(self) -> Self:
+        """A copy that has loaded the run's own data, for weights that have no list of their samples beside them."""
+        folder, stored = self.context.weights_from, self.context.stored
+        own = RunFolder(folder).config["data"]["init_args"].get("path") if folder else self.path
+        for path in dict.fromkeys([own, self.path]):  # it may have moved
+            trained = copy.copy(self)
+            vars(trained).update(path=path, notes=[], context=replace(self.context, evaluating=False))
+            with suppress(InputError):
+                if stored and trained.load()[0].fingerprint == stored.fingerprint:
+                    return trained
+        raise InputError(
+            f"the weights have no list of what they were trained on, and the data {own} has changed since the run "
+            "began, or is not theirs; restore it, and use the checkpoint in its run folder"
+        )
 
     @property
     def pretrained(self) -> str | None:

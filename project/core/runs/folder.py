@@ -1,5 +1,6 @@
 """The run folder. Reading one imports no torch."""
 
+import filecmp
 import json
 import secrets
 import time
@@ -28,7 +29,7 @@ JOB_CODE = "job_code"  # in the folder of what was submitted to a cluster: the c
 STARTING = ".starting"  # in a run's folder from its first file until its config.yaml
 # What a run may write there
 WRITTEN = ["metadata.json", "data.json", "summary.json", "metrics.jsonl", RECORD, EVALUATIONS, "curves.png"]
-WRITTEN += ["rows.npz", "passages.npz"]
+WRITTEN += ["rows.npz", "passages.npz", "trained.npy"]
 WRITTEN += ["checkpoints/best.ckpt", "checkpoints/last.ckpt", "code/*", "evaluations/*", "media/*"]
 WRITTEN += [f"{split}_{table}.csv" for split in ("val", "test") for table in ("confusion", "per_class", "sample")]
 
@@ -198,6 +199,14 @@ def rewind(path: Path, step: int, count: int | None = None) -> int:
     with atomic(path / "metrics.jsonl") as partial:
         partial.write_text("".join(json.dumps(row) + "\n" for row in kept))
     return len(kept)
+
+
+def drop_test_tables(path: Path) -> None:
+    """They are of a checkpoint that a resume may replace. `evaluations/` keeps them."""
+    for kept in path.glob("evaluations/*/test_*.csv"):
+        with suppress(OSError):
+            if filecmp.cmp(kept, path / kept.name, shallow=False):
+                (path / kept.name).unlink()
 
 
 def write_tables(path: Path, tables: dict[str, list[list[Any]]]) -> None:
