@@ -33,4 +33,4 @@ class PlainDatasets(LightningDataModule):
     def loader(self, split: str) -> DataLoader[Any]:
         dataset: Any = self.datasets[split]
         shuffle = split == "train" and not isinstance(dataset, IterableDataset)
-        return DataLoader(dataset, self.batch_size, shuffle, num_workers=self.num_workers)
+        return DataLoader(dataset, batch_size=self.batch_size, shuffle=shuffle, num_workers=self.num_workers)

@@ -15,7 +15,7 @@ from ..callback import CoreCallback
 from ..errors import InputError, blamed_on
 from ..protocols import Described, builds_late, described, has_loader, traits
 from ..runs import folder as runs
-from ..settings.compose import Settings, Source, compose, flatten, merge
+from ..settings.compose import Settings, Source, compose, differences, flatten, merge
 from ..settings.config import resolve
 from .callbacks.record import Record
 from .checkpoint_io import Checkpoint, fitting_weights
@@ -109,8 +109,10 @@ class Weights:
 
         data = make_data(config, self.run, stored, weights=self.path, evaluating=True)
         model = make_model(config, stored)
-        if self.run:
-            self.measured = Measured(self.run, self.path.stem, content.get("global_step"), config, model, data)
+        home = runs.run_around(self.path)  # with --ckpt_path, the record is asked as well, but nothing is stored
+        run = self.run or (runs.RunFolder(home) if home else None)
+        if run:
+            self.measured = Measured(run, self.path.stem, content.get("global_step"), config, model, data)
         trainer = make_trainer(config, Start(self.run.path if self.run else runs.new_path("run"), self.run))
         # Its checkpoint has the average as its weights, which `WeightAveraging` would swap for its own.
         callbacks = [callback for callback in trainer.callbacks if not isinstance(callback, WeightAveraging)]
@@ -121,7 +123,8 @@ class Weights:
         if open_data and stored and ours:
             self.check_data(ours, stored)
         if open_data and self.measured:
-            self.measured.check_data(self.overrides)
+            other = differences(flatten(self.measured.run.config), config.settings)
+            self.measured.check_data(self.overrides if self.run else other)
         return Experiment(config, data, model, trainer)
 
     def check_data(self, data: Described, stored: DataInfo) -> None:
@@ -155,6 +158,6 @@ def evaluate(weights: Weights, split: str, objects: Settings | None = None) -> d
     metrics = {name: value for each_loader in results for name, value in each_loader.items()}
     if not metrics:
         raise InputError(f"{type(module).__name__}.{step} logs nothing; call `self.log` there")
-    if weights.measured:
+    if weights.run and weights.measured:
         weights.measured.store(split, metrics, traits(module).tables(), media)
     return metrics

@@ -1,5 +1,6 @@
 """Writes what a run is made of, and sets the settings, the code and the data of today against that record."""
 
+import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -13,7 +14,7 @@ from ..errors import InputError, RunError
 from ..protocols import HasDatasets, described, traits
 from ..runs import code
 from ..runs.files import write_json
-from ..runs.folder import RunFolder
+from ..runs.folder import RunFolder, drop_test_tables
 from ..runs.objects import describe_objects, named_files
 from ..runs.record import LAYERS, RECORD, RunRecord, Sketch, changed, is_blind, short_hash
 from ..runs.redaction import redacted
@@ -53,11 +54,16 @@ def given_objects(
     return settings, {key: digest for key, digest in arrays.items() if not key.startswith(seeded)}
 
 
-def changed_objects(record: RunRecord, objects: Settings, sources: Mapping[str, str]) -> Settings:
-    """The settings of objects that are not the run's own. A file or a folder may have moved."""
-    moved = {key for key, digest in sources.items() if record.sources.get(key) == digest}
-    found = record.changed_objects(redacted(objects))
-    return {key: new for key, new in found.items() if key not in moved and key.rpartition(".")[2] not in PLACES}
+def changed_objects(
+    record: RunRecord, objects: Settings, sources: Mapping[str, str], any_place: bool = True
+) -> Settings:
+    """The settings of objects that are not the run's own. A file may have moved, and with `any_place` so may a folder."""
+
+    def moved(key: str, new: Any) -> bool:
+        is_place = key.rpartition(".")[2] in PLACES or isinstance(new, str) and os.path.exists(new)
+        return record.sources.get(key, "") == sources.get(key) or any_place and is_place
+
+    return {key: new for key, new in record.changed_objects(redacted(objects)).items() if not moved(key, new)}
 
 
 def sources_of(settings: Mapping[str, Any], data: LightningDataModule | None) -> dict[str, str]:
@@ -181,6 +187,7 @@ class MadeOf:
             step = trainer.global_step if self.goes_on else 0
             record.code.append({"step": step, "files": {}, "digests": {}})
         self.add_code(path, contents, now.digests)
+        drop_test_tables(path)
         record.objects = redacted(self.objects) | record.objects
         record.sources = self.sources(data) | ({"init_from": parent["sha256"][:16]} if parent else {})
         record.fingerprint = ours.info.fingerprint if (ours := described(data)) else None

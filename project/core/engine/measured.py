@@ -66,7 +66,9 @@ class Measured(CoreCallback):
         """Note what differs from the run's settings and data. Other data must have been asked for."""
         now, record, ours = self.now, self.record, described(self.data)
         now.sources = self.arrays | sources_of(self.config.settings | self.objects, self.data)
-        now.settings = self.other_settings(overrides) | changed_objects(record, self.objects, now.sources)
+        now.settings = self.other_settings(overrides) | changed_objects(record, self.objects, now.sources, bool(ours))
+        for key in now.settings.keys() & {"data.fold", "data.folds"}:
+            raise InputError(f"{key} cannot change: the run has trained on the samples of the other folds")
         asked_for = any(key.startswith("data") for key in self.config.objects)
         if ours:
             now.other_data = not same_data(record, self.data)
@@ -147,7 +149,8 @@ class Measured(CoreCallback):
         metrics = {name: value for name, value in new.metrics.items() if name not in logged}
         apart = reason or new.split == "val" and new.step != summary["step"]
         files = RunLogger(run.path / "evaluations" / str(number) if apart else run.path)
-        runs.write_tables(files.path, tables)
+        for folder in {files.path, run.path / "evaluations" / str(number)}:
+            runs.write_tables(folder, tables)
         for row in media:
             files.keep(row, summary["step"])
         if reason:

@@ -30,17 +30,21 @@ BLOCK, BLOCKS, FILES = 1 << 16, 256, 2000  # how much is read of a file, and lis
 
 
 @cache
-def argument_names(kind: type) -> list[str]:
-    """The attributes that a constructor sets from its arguments. Counters and clocks are thus left out."""
-    names = []
+def argument_names(kind: type) -> dict[str, bool]:
+    """The attributes that a constructor sets from its arguments. Counters and clocks are thus left out.
+
+    With each, whether an argument has that very name.
+    """
+    names = {}
     for code in (init.__code__ for base in kind.__mro__ if type(init := vars(base).get("__init__")) is FunctionType):
         arguments = set(code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount])
         for _, line in itertools.groupby(dis.get_instructions(code), lambda step: step.positions.lineno):  # type: ignore[union-attr]
             steps = list(line)
             loaded = [step.argval for step in steps if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))]
             uses = any(arguments.intersection(one if isinstance(one, tuple) else [one]) for one in loaded)
-            names += [one.argval for one in steps if one.opname == "STORE_ATTR" and (uses or one.argval in arguments)]
-    return list(dict.fromkeys(names))
+            stored = [one.argval for one in steps if one.opname == "STORE_ATTR"]
+            names |= {name: name in arguments for name in stored if uses or name in arguments}
+    return names
 
 
 def name_of(kind: Any) -> str:
@@ -57,6 +61,9 @@ def arguments_of(value: Any) -> Mapping[str, Any]:
         return getattr(value, "__dict__", {})
     own = {**getattr(value, "__dict__", {}), **(dict(value.named_children()) if isinstance(value, nn.Module) else {})}
     found = {name: own[name] for name in argument_names(type(value)) if name in own}
+    if isinstance(value, nn.Module):  # an array that it has made itself may be random
+        named = argument_names(type(value))
+        found = {name: one for name, one in found.items() if named[name] or not isinstance(one, Tensor | np.ndarray)}
     if isinstance(value, torch.utils.data.TensorDataset):
         found["tensors"] = value.tensors
     if isinstance(value, Subset):  # its indices may come from the seed

@@ -27,12 +27,13 @@ SUBMITTED_FROM = ".git.json"  # beside a job's copy of the package: what `git` s
 
 
 def commit(parts: Iterable[Any] = ()) -> dict[str, Any]:
-    """Of the repository that the classes of these objects come from. The user's own go before this package's."""
+    """Of the repository that the classes of these objects come from, or else any module. The user's own go before this package's."""
     noted = PACKAGE.with_name(SUBMITTED_FROM)
     if noted.is_file():
         return json.loads(noted.read_bytes())
     own = own_modules() | {MAIN: script_file() or Path("notebook").absolute()}
-    files = (own.get(base.__module__) for kind in dict.fromkeys(map(type, parts)) for base in kind.__mro__)
+    names = [base.__module__ for kind in dict.fromkeys(map(type, parts)) for base in kind.__mro__]
+    files = map(own.get, names or sorted(own.keys() - {MAIN}))
     file = next((file for file in files if file and not file.resolve().is_relative_to(PACKAGE)), PACKAGE / "cli.py")
     try:
         tracked = git("ls-files", "--", file.name, cwd=file.parent)

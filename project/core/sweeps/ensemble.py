@@ -19,10 +19,19 @@ from ..runs.terminal import notice
 from ..settings.compose import Settings
 from .compare import Comparison
 from .grid import FOLD, OUT_OF_FOLD
+from .origins import CODE
+
+
+def with_all_folds(folder: Path) -> Comparison:
+    """Folds that were trained before and after a change to the code are still one model."""
+    comparison = Comparison([folder])
+    configs = [comparison.runs[path][0] for path in comparison.best()[1]] if comparison.groups() else []
+    lacks_folds = configs and len({config.get(FOLD) for config in configs}) < (configs[0].get("data.folds") or 1)
+    return Comparison([folder], ignore=[CODE]) if lacks_folds else comparison
 
 
 def members(folder: Path, which: str, overrides: Settings) -> list[Weights]:
-    comparison = Comparison([folder])
+    comparison = with_all_folds(folder)
     _, paths = comparison.best()
     weights = [Weights.of_run(path, which, overrides) for path in sorted(paths)]
     missing = set(range(weights[0].settings.get("data.folds") or 0)) - {one.settings.get(FOLD) for one in weights}
@@ -37,7 +46,7 @@ def members(folder: Path, which: str, overrides: Settings) -> list[Weights]:
 def write_out_of_fold(folder: Path, count: int) -> None:
     """Once the best setting has finished on all `count` folds."""
     with FileLock(folder / ".out_of_fold.lock"):  # another machine may have ended at the same moment
-        comparison = Comparison([folder])
+        comparison = with_all_folds(folder)
         folds = defaultdict(list)
         for path in sorted(comparison.best()[1]) if comparison.groups() else []:
             folds[comparison.runs[path][0].get(FOLD)].append(Weights.of_run(path, "best", {}))
