@@ -6,7 +6,7 @@ PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 QUICK := -m "not slow and not exhaustive"
 
 # .venv is made anew if its Python is missing or too old, or is not the version that `make PYTHON=...` asks for.
-VERSION := -c 'import sys; sys.version_info >= (3, 11) and print("%d.%d" % sys.version_info[:2])' 2>/dev/null
+VERSION := -c 'import sys; sys.version_info >= (3, 11, 4) and print("%d.%d" % sys.version_info[:2])' 2>/dev/null
 FOUND := $(shell $(BIN)/python $(VERSION))
 ASKED := $(if $(filter command,$(origin PYTHON)),$(shell $(PYTHON) $(VERSION)),$(FOUND))
 VENV := $(if $(filter $(ASKED),$(FOUND)),,venv)
@@ -53,7 +53,7 @@ docs: install
 
 venv:
 	@test -n "$$($(PYTHON) $(VERSION))" || \
-		{ echo "error: $(PYTHON) is not Python 3.11 or newer; name one, as in: make PYTHON=python3.12" >&2; exit 2; }
+		{ echo "error: $(PYTHON) is not Python 3.11.4 or newer; name one, as in: make PYTHON=python3.12" >&2; exit 2; }
 	$(PYTHON) -m venv --clear .venv || { rm -rf .venv; exit 2; }
 
 .venv/.run: pyproject.toml constraints.txt $(VENV)

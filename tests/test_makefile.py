@@ -52,4 +52,4 @@ def test_a_venv_whose_python_is_too_old_or_gone_is_made_anew():
 
 def test_a_python_that_is_too_old_is_refused_and_the_venv_stays():
     done = make("install", other_python("old", (3, 9)))
-    assert done.returncode == 2 and "not Python 3.11 or newer" in done.stderr and Path(".venv/.all").exists()
+    assert done.returncode == 2 and "not Python 3.11.4 or newer" in done.stderr and Path(".venv/.all").exists()

@@ -15,7 +15,7 @@ README = """\
 # {name}
 
 Experiments in PyTorch Lightning. A run is described by one YAML file and kept in one folder, and a stopped run resumes
-where it was. It needs Python 3.11 or newer, on Linux or macOS.
+where it was. It needs Python 3.11.4 or newer, on Linux or macOS.
 
 ```bash
 make run     # creates .venv, installs, and trains `{first}` for a few steps
