@@ -274,7 +274,7 @@ def test_objects_from_python_are_columns_also_after_a_test_and_an_edit_shows(ser
         Path("mine.py").write_text(source + edit)
         monkeypatch.delitem(sys.modules, "mine", raising=False)
         model = partial(import_module("mine").Mine, 3)
-        loaders = {"train_dataloaders": plain.Data().loader(plain.Points())}
+        loaders = dict.fromkeys(["train_dataloaders", "val_dataloaders"], plain.Data().loader(plain.Points()))
         run = project.fit([], {"trainer.max_steps": 1}, model=model, **loaders)
         if not edit:
             run.test(model=model, dataloaders=plain.Data().test_dataloader())
