@@ -5,6 +5,7 @@ to mix with ordinary tensors.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -38,10 +39,12 @@ def cut(whole: Tensor, shard: DTensor) -> DTensor:
     return DTensor.from_local(local, shard.device_mesh, shard.placements, shape=shard.shape, stride=shard.stride())
 
 
-def replicated(whole: Tensor, shard: DTensor) -> Tensor:
-    """An operand that goes with `shard`. A single number does so as it is."""
+def operand_for(shard: DTensor, whole: Tensor) -> Tensor:
+    """A tensor in the form in which it goes with `shard`. A single number does so as it is."""
     if isinstance(whole, DTensor) or not whole.ndim:
         return whole
+    if whole.shape == shard.shape:
+        return cut(whole, shard)
     return DTensor.from_local(whole.to(shard.device), shard.device_mesh, [Replicate()])
 
 
@@ -70,15 +73,20 @@ class AsIfWhole(TorchFunctionMode):
         if isinstance(first, DTensor) and name == "__set__":
             return self.assign(func, *args)
         in_place = name == "__setitem__" or name.endswith("_") and not name.endswith("__")
-        mixed = any(tensor.ndim and not isinstance(tensor, DTensor) for tensor in given)
+        mixed = func is torch.tensor or any(tensor.ndim and not isinstance(tensor, DTensor) for tensor in given)
         if in_place and isinstance(first, DTensor):
             if mixed:
-                args, kwargs = tree_map_only(Tensor, lambda tensor: replicated(tensor, first), (args, kwargs))
+                args, kwargs = tree_map_only(Tensor, partial(operand_for, first), (args, kwargs))
         elif in_place or mixed or torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given):
             args, kwargs = tree_map_only(DTensor, self.gather, (args, kwargs))
         result = func(*args, **kwargs)
-        is_total = isinstance(result, DTensor) and first.ndim and not result.ndim  # such as a norm, to be logged
-        return self.gather(result) if is_total else result
+        if not isinstance(result, DTensor):
+            return result
+        if first.ndim and not result.ndim:  # such as a norm, to be logged
+            return self.gather(result)
+        if result.placements[0].is_partial():  # a sum over the rows, which could not be changed in place
+            return result.redistribute(placements=[Replicate()])
+        return result
 
     def assign(self, setter: Callable[..., None], shard: DTensor, value: Any) -> None:
         if type(value) is Tensor:

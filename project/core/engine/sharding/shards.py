@@ -20,7 +20,8 @@ from .lockstep import Lockstep
 from .operations import own_rows
 
 PARTS = 12  # a unit has at most this share of the network, unless it is a single layer
-HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_state_dict_pre_hooks", "_load_state_dict_pre_hooks")
+HOOKS = ["_forward_pre_hooks", "_forward_hooks", "_state_dict_pre_hooks"]
+HOOKS += ["_load_state_dict_pre_hooks", "_load_state_dict_post_hooks"]
 
 
 def size_of(layer: nn.Module, recurse: bool = True) -> int:
@@ -52,7 +53,7 @@ def tensors_inside(value: Any, depth: int = 3) -> Iterator[Tensor]:
     """Also those in an object's attributes, such as a distribution's, where FSDP2 does not look."""
     for leaf in tree_leaves(value):
         if isinstance(leaf, Tensor):
-            yield leaf
+            yield leaf if leaf._base is None else leaf._base  # whose hook outlasts a change in place
         elif depth and not callable(leaf):
             yield from tensors_inside(getattr(leaf, "__dict__", {}), depth - 1)
 

@@ -26,7 +26,7 @@ from ...errors import InputError
 from ...protocols import traits
 from ..internals import Trainer, batches_done
 from .lockstep import FOR_DATA, IN_A_HOOK, IN_A_STEP, Lockstep
-from .operations import AsIfWhole, cut, replicated
+from .operations import AsIfWhole, cut, operand_for
 from .shards import Shards
 
 
@@ -95,7 +95,7 @@ def cut_state(optimizer: Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
 def state_like(shard: DTensor, name: str, value: Any) -> Any:
     if not isinstance(value, Tensor) or name == "step":  # torch, too, knows the counter by this name
         return value
-    return cut(value, shard) if value.shape == shard.shape else replicated(value, shard)
+    return cut(value, shard) if value.shape == shard.shape else operand_for(shard, value)
 
 
 class Sharded(DDPStrategy):

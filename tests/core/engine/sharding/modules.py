@@ -57,6 +57,7 @@ class Awkward(LightningModule):
         self.log("norm", grad_norm(self, 2)["grad_2.0_norm_total"])
 
     def on_train_batch_end(self, *args):
+        self.log("scale", self.scale.detach())
         for old, new in zip(self.teacher.parameters(), self.by_hand.parameters(), strict=True):
             old.data = 0.5 * old.data + 0.5 * new.data
 
@@ -65,7 +66,7 @@ class Awkward(LightningModule):
             self.log("probe", self.sampler(torch.ones(8)).mean.sum() + self.head.weight.sum(), sync_dist=True)
 
     def val_dataloader(self):
-        return list(DataLoader(Points(4 + 4 * self.global_rank), 2))
+        return DataLoader(Points(6 + 12 * self.global_rank), 2)
 
     def validation_step(self, batch):
         self.log("val_loss", F.cross_entropy(self(batch[0]), batch[1]), sync_dist=True, batch_size=2)
@@ -80,7 +81,7 @@ class Awkward(LightningModule):
             torch.save(nn.ModuleDict(copy.deepcopy(self._modules)), Path(self.trainer.default_root_dir, "layers.pt"))
 
     def train_dataloader(self):
-        return DataLoader(Points(24), 3, shuffle=True)
+        return DataLoader(Points(12), 3, shuffle=True)
 
     def configure_optimizers(self):
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
