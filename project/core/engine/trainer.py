@@ -95,7 +95,7 @@ def make_trainer(
     if sharded:
         from .sharding.strategy import Gathering, Sharded, check_callbacks
 
-        check_callbacks(own)
+        check_callbacks(callbacks)
         flags["strategy"] = Sharded()
         callbacks.insert(0, Gathering(flags["strategy"]))
     flags |= dict(

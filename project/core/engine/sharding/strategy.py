@@ -24,6 +24,7 @@ from typing_extensions import override
 from ...callback import CoreCallback
 from ...errors import InputError
 from ...protocols import traits
+from ..callbacks.compilation import Compile
 from ..internals import Trainer, batches_done
 from .lockstep import FOR_DATA, IN_A_HOOK, IN_A_STEP, Lockstep
 from .operations import AsIfWhole, cut, operand_for
@@ -38,6 +39,8 @@ def check_callbacks(callbacks: list[Callback]) -> None:
     for callback in callbacks:
         if isinstance(callback, StochasticWeightAveraging | WeightAveraging):
             raise refuse(type(callback).__name__, "it keeps a whole copy of the model", "set a task's model.average")
+        if isinstance(callback, Compile):
+            raise refuse("compile", "each layer's weights are gathered outside any graph", "add --compile false")
 
 
 def check_module(module: LightningModule) -> None:
@@ -133,7 +136,7 @@ class Sharded(DDPStrategy):
         lockstep.check("begin a training step", patience=FOR_DATA)
         lockstep.patience = IN_A_STEP
         if (batches_done(self.trainer) - 1) % self.trainer.accumulate_grad_batches == 0:
-            take_first_ranks(self.trainer.lightning_module.buffers())  # as DDP does
+            self.share_buffers()
         output = super().training_step(*args, **kwargs)
         lockstep.check("skip a batch" if output is None else "end a training step")
         return output
@@ -148,7 +151,12 @@ class Sharded(DDPStrategy):
         if self.shards:
             self.shards.lockstep.check("gather all the weights", patience=FOR_DATA)
             self.shards.gather()
-            take_first_ranks(self.trainer.lightning_module.buffers())
+            self.share_buffers()
+
+    def share_buffers(self) -> None:
+        """As DDP does, which under manual optimisation leaves each rank its own."""
+        module = self.trainer.lightning_module
+        take_first_ranks(module.buffers() if module.automatic_optimization else [])
 
     @override
     def on_validation_start(self) -> None:

@@ -76,7 +76,8 @@ def test_an_awkward_module_trains_as_under_ddp_and_resumes_exactly(count):
 
 
 @pytest.mark.exhaustive
-def test_plain_lightning_trains_as_under_ddp_and_resumes_exactly():
+@pytest.mark.parametrize("names", ["stateful unfreezing", "by_hand", "by_value"])
+def test_plain_lightning_trains_as_under_ddp_and_resumes_exactly(names):
     unfreezing = {"class_path": "BackboneFinetuning", "init_args": {"unfreeze_backbone_at_epoch": 1, "train_bn": False}}
     best = {"class_path": "ModelCheckpoint", "init_args": {"monitor": "val_loss"}}
     plain = PLAIN | {"data.batch_size": 3, "model.lr": 1e-6}  # Adam blows up the rounding of a bias before a norm
@@ -86,7 +87,7 @@ def test_plain_lightning_trains_as_under_ddp_and_resumes_exactly():
         "unfreezing": plain | {"trainer.callbacks": [unfreezing, best], "trainer.num_sanity_val_steps": 1},
         "by_value": AWKWARD | {"trainer.gradient_clip_algorithm": "value", "trainer.gradient_clip_val": 0.01},
     }
-    assert_as_ddp_and_resumable(2, cases)
+    assert_as_ddp_and_resumable(2, {name: cases[name] for name in names.split()})
 
 
 @pytest.mark.exhaustive
@@ -116,7 +117,8 @@ def test_a_run_moves_between_one_two_and_three_devices_and_between_strategies(cl
             (f"2 8 {signal.SIGINT}", 130, [*resume, "--trainer.strategy=fsdp"]),
         ],
     )
-    cli("resume", "run", "--trainer.devices=1", "--data.batch_size=12", "--trainer.callbacks=null")
+    done = run_process(*CLI, "resume", "run", "--trainer.devices=1", "--data.batch_size=12", "--trainer.callbacks=null")
+    assert done.returncode == 0, done.stderr
     assert_close_runs("run", project.fit([], settings))
     cli("predict", "run", "--output", "predicted.csv")
 
@@ -153,3 +155,8 @@ def test_a_hook_that_runs_the_network_on_one_rank_does_not_hang():
 def test_a_callback_that_copies_the_model_is_refused(callback, refused):
     settings = TOY | {"trainer.strategy": "fsdp", "trainer.devices": 2, "trainer.callbacks+": callback}
     assert "cannot be used with fsdp" in refused("fit", *flags(settings))
+
+
+def test_compile_is_refused(refused):
+    settings = TOY | {"trainer.strategy": "fsdp", "trainer.devices": 2, "compile": True}
+    assert "--compile false" in refused("fit", *flags(settings))
