@@ -12,6 +12,7 @@ from ..runs.files import local_path
 from ..runs.terminal import CLI
 from ..settings.compose import Settings, compose, gather, nest
 from ..settings.yaml_text import to_yaml
+from .put_off import unused_libraries_put_off
 
 if TYPE_CHECKING:
     from ..engine.evaluation import Weights
@@ -99,8 +100,8 @@ def import_lightning() -> None:
     """A quarter of the import's time is the garbage collector's, walking objects that live for ever."""
     if "lightning" not in sys.modules:
         gc.disable()
-        import lightning  # noqa: F401
-
+        with unused_libraries_put_off():
+            import lightning  # noqa: F401
         gc.freeze()
         gc.enable()
 
