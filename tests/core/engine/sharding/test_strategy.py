@@ -151,7 +151,10 @@ def test_a_hook_that_runs_the_network_on_one_rank_does_not_hang():
     )
 
 
-@pytest.mark.parametrize("callback", ["WeightAveraging", {"class_path": "StochasticWeightAveraging", "swa_lrs": 0.1}])
+SWA = {"class_path": "StochasticWeightAveraging", "init_args": {"swa_lrs": 0.1}}
+
+
+@pytest.mark.parametrize("callback", ["WeightAveraging", SWA])
 def test_a_callback_that_copies_the_model_is_refused(callback, refused):
     settings = TOY | {"trainer.strategy": "fsdp", "trainer.devices": 2, "trainer.callbacks+": callback}
     assert "cannot be used with fsdp" in refused("fit", *flags(settings))
