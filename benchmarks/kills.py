@@ -27,10 +27,18 @@ from tests.plain import PLAIN
 
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGKILL, *STOPPING)
 PLAN = {"trainer.max_steps": 60, "validate_every": 20, "checkpoint_every": 3, "trainer.log_every_n_steps": 2}
+STATEFUL = {"data": "tests.stateful.StatefulData"}
 MODULES = {
     "by_hand": {"model": "tests.plain.ByHand"},
     "workers": {"model": "tests.plain.Model", "model.scheduler": "cycle", "data.num_workers": 1},
     "stream": {"model": "tests.plain.Model", "model.scheduler": "epoch", "data.kind": "streams"},
+    "replay_buffer": {"model": "tests.stateful.Replaying", "trainer.callbacks": ["tests.stateful.Annealing"]},
+    "own_sampler": STATEFUL | {"data.kind": "curriculum"},
+    "own_generator": STATEFUL | {"data.kind": "jittered"},
+    "shuffle_buffer": STATEFUL | {"data.kind": "buffered", "data.num_workers": 1},
+    "torchdata": STATEFUL | {"data.kind": "torchdata_stream", "data.num_workers": 1},
+    "persistent": STATEFUL
+    | {"model": "tests.stateful.Scaling", "data.kind": "scaled", "data.num_workers": 1, "data.persistent": True},
 }
 
 

@@ -3,6 +3,7 @@
 A `config` is a recipe's name, a path, or a list of them; `overrides` has the command line's keys, without the dashes.
 """
 
+import os
 import signal
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -75,11 +76,21 @@ class Run(RunFolder):
     """A stored run. Its methods need the objects again that `fit` was given."""
 
     @_for_python()
-    def load(self, checkpoint: str = "best", *, raw: bool = False, **objects: Unpack[Objects]) -> Any:
-        """The model in eval mode, with the averaged weights if there are any and `raw` is not set."""
+    def load(
+        self,
+        checkpoint: str = "best",
+        *,
+        raw: bool = False,
+        weights_only: bool | None = None,
+        **objects: Unpack[Objects],
+    ) -> Any:
+        """The model in eval mode, with the averaged weights if there are any and `raw` is not set.
+
+        `weights_only` takes the place of the run's own setting.
+        """
         from project.core.engine.evaluation import load
 
-        return load(self, checkpoint, raw, _objects(objects))
+        return load(self, checkpoint, raw, _objects(objects), weights_only)
 
     @_for_python()
     def predict(
@@ -186,7 +197,7 @@ def resume(run: Source | Run, overrides: Overrides = None, *, inexact: bool = Fa
     from project.core.engine import fitting
     from project.core.runs.mirroring import to_resume
 
-    stored, settings = to_resume(Path(run).expanduser(), [], dict(overrides or {}))
+    stored, settings = to_resume(Path(os.path.expanduser(run)), [], dict(overrides or {}))
     return Run(fitting.resume(stored, settings, _objects(objects), inexact=inexact))
 
 
@@ -298,7 +309,7 @@ def compare(
 
     comparison = Comparison(paths, [ignore] if isinstance(ignore, str) else ignore)
     if metric or table or plot:
-        files = (Path(file).expanduser() if file else None for file in (table, plot))
+        files = (Path(os.path.expanduser(file)) if file else None for file in (table, plot))
         return pandas.DataFrame(report(comparison, [metric] if isinstance(metric, str) else metric, x, *files).rows())
     return pandas.DataFrame(comparison.over_seeds() if by_seed else comparison.rows())
 

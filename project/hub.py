@@ -37,7 +37,7 @@ def library() -> Any:
 
 def cached_folder(name: str) -> Path | None:
     """Where the hub's cache holds the model. That folder is named after its commit."""
-    if Path(name).expanduser().is_dir():
+    if Path(os.path.expanduser(name)).is_dir():
         return None
     files = (optional("huggingface_hub").try_to_load_from_cache(name, file) for file in CONFIGS)
     return next((Path(file).parent for file in files if isinstance(file, str)), None)
@@ -45,7 +45,7 @@ def cached_folder(name: str) -> Path | None:
 
 def fetch(load: Callable[..., Any], name: str, what: str, key: str = "model.network.pretrained") -> Any:
     """Call `load`, a `from_pretrained`. The hub is asked only for what the cache lacks, and for the same commit."""
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     if not path.is_dir() and (path.exists() or path.is_absolute() or name.startswith(".")):
         raise InputError(f"{name} is not a folder; give --{key} one that `save_pretrained` wrote, or a name on the hub")
     try:

@@ -5,6 +5,7 @@ that to whole batches on the device: it applies `mean` and `std`, and puts the c
 """
 
 import json
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ def channels_of(config: Any) -> int:
 
 def fetch_processor(name: str) -> "ImageProcessor | None":
     """None for a folder that has none."""
-    config, folder = fetch_config(name), Path(name).expanduser()
+    config, folder = fetch_config(name), Path(os.path.expanduser(name))
     if hasattr(config, TIMM):
         return ImageProcessor({"architecture": config.architecture, TIMM: getattr(config, TIMM)})
     if folder.is_dir() and not any(folder.glob("*processor_config.json")):

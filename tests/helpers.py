@@ -56,7 +56,7 @@ def until(condition, seconds=240):
 
 
 def checkpoint(run, which="last"):
-    return read_checkpoint(Path(run, "checkpoints", f"{which}.ckpt"))
+    return read_checkpoint(Path(run, "checkpoints", f"{which}.ckpt"), RunFolder(run).config["weights_only"])
 
 
 def rows(run):

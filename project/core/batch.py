@@ -11,6 +11,7 @@ import torch
 from lightning_utilities import apply_to_collection
 
 IGNORE = -100  # a target that is padding
+GENERATORS = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
 
 
 @dataclass

@@ -1,7 +1,9 @@
 """The ways in which a command ends early. The command line prints each as a short message, without a traceback."""
 
 import difflib
+import os
 import signal
+import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -27,6 +29,10 @@ class InputError(ValueError):
 
 class OfEveryTrial(InputError):
     """A fault that a sweep's other trials would meet too, so it ends the sweep."""
+
+
+class NotExact(InputError):
+    """A resume would not equal a run that never stopped."""
 
 
 class RunError(RuntimeError):
@@ -85,6 +91,16 @@ def blamed_on(section: str) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{section}: {error}") from error
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        reason = " ".join(str(error).split())[:400] or type(error).__name__
-        raise InputError(f"{section}: {reason}\n(raised at {place.filename}:{place.lineno})") from error
+        reason = " ".join(str(error).split())[:400]
+        raise InputError(f"{section}: {reason or type(error).__name__}\n({where_raised(error)})") from error
+
+
+def where_raised(error: BaseException) -> str:
+    """The innermost line that is neither a library's nor the core's, if there is one."""
+    while error.__cause__:  # jsonargparse wraps it
+        error = error.__cause__
+    frames = traceback.extract_tb(error.__traceback__)
+    others = (os.path.dirname(__file__), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), "<frozen")
+    own = [frame for frame in frames if not frame.filename.startswith(others) and "-packages" not in frame.filename]
+    place = (own or frames or traceback.extract_stack())[-1]
+    return f"{type(error).__name__} at {place.filename}:{place.lineno}: {place.line}"

@@ -62,7 +62,7 @@ def lift_config(config: Stored, metadata: Stored) -> Stored:
     if metadata.get("format", FORMAT) == FORMAT:
         return config
     settings = flatten(config)
-    return nest(settings | old_defaults(settings, metadata))
+    return nest(settings | old_defaults(settings, metadata) | {"weights_only": True})
 
 
 def lift_metadata(metadata: Stored, config_file: Path) -> Stored:
@@ -141,8 +141,90 @@ def lift_checkpoint(checkpoint: Stored, path: object) -> Stored:
 
 
 def lift_rank(rank: Stored) -> Stored:
-    lifted = {key: value for key, value in rank.items() if key != "feeds"}
-    return lifted | {"loaders": rank["feeds"], "logged": [lift_logged(item) for item in rank["logged"]]}
+    lifted = {key: value for key, value in rank.items() if key not in ("feeds", "attributes")}
+    return lifted | {
+        "objects": lift_attributes({owner_path(owner): fields for owner, fields in rank["attributes"].items()}),
+        "loaders": [lift_loader(feed, f"train_dataloader[{number}]") for number, feed in enumerate(rank["feeds"])],
+        "logged": [lift_logged(item) for item in rank["logged"]],
+    }
+
+
+def owner_path(owner: str) -> str:
+    kind, _, name = owner.partition(".")
+    if kind == "model":
+        return kind + "".join(f"._modules[{part!r}]" for part in name.split(".") if part)
+    return name.rpartition(".")[2] if kind == "callback" else kind
+
+
+def lift_loader(feed: Stored, path: str) -> Stored:
+    owners = feed.get("attributes", {})
+    steps = {"loader": [""], "sampler": [".sampler"], "batch_sampler": [".batch_sampler"]}
+    steps["inner"] = [] if "sampler" in owners else [".batch_sampler.sampler", ".dataset"]
+    at_start = lift_attributes({path + step: fields for owner, fields in owners.items() for step in steps[owner]})
+    lifted = {"passes": feed["passes"], "done": feed["done"], "at_start": at_start}
+    if "stream" in feed:  # it was saved by its `state_dict` alone
+        state = lift_attributes({"": {"": feed["stream"]}}, tagged=False)
+        lifted |= {"at_start": at_start | {"by_bookmark": True}, "bookmark": {"done": feed["done"], "state": state}}
+    return lifted
+
+
+def lift_attributes(owners: dict[str, Stored], tagged: bool = True) -> Stored:
+    """Format 1 saved plain values only, as lists that begin with a tag. This makes a snapshot of them."""
+    import numpy as np
+    import torch
+
+    data = bytearray()
+
+    def block(tensor: torch.Tensor) -> list[int]:
+        start = len(data)
+        data.extend(tensor.contiguous().view(-1).view(torch.uint8).numpy().tobytes())
+        return [start, len(data)]
+
+    def as_tagged(value: Any) -> Any:
+        if isinstance(value, dict):
+            return ["dict", [[as_tagged(key), as_tagged(item)] for key, item in value.items()]]
+        if isinstance(value, np.ndarray | np.generic):
+            return ["array" if isinstance(value, np.ndarray) else "number", torch.from_numpy(np.array(value))]
+        if isinstance(value, list | tuple | set):
+            return [type(value).__name__, [as_tagged(item) for item in value], None]
+        return ["host", value] if isinstance(value, torch.Tensor) else value
+
+    def lift(value: Any) -> Any:
+        if isinstance(value, bytes):
+            return ["bytes", None, block(torch.tensor(list(value), dtype=torch.uint8))]
+        if isinstance(value, complex):
+            return ["value", None, "complex", [value.real, value.imag]]
+        if not isinstance(value, list):
+            return value
+        tag, content, *size = value
+        if tag in ("host", "device"):
+            return [
+                "tensor",
+                None,
+                block(content),
+                str(content.dtype),
+                content.shape,
+                None,
+                tag == "host",
+                False,
+                False,
+            ]
+        if tag in ("array", "number"):
+            return ["array", None, block(content), content.numpy().dtype.str, content.shape, tag == "array"]
+        items = content if size else [part for pair in content for part in pair]
+        module = "collections" if tag in ("deque", "OrderedDict") else "builtins"
+        return ["object", None, module, tag, [lift(item) for item in items], {}, size[0] if size else None, None]
+
+    entries = []
+    for path, fields in owners.items():
+        for name, value in fields.items():
+            if tagged and isinstance(value, list) and value[0] == "generator":
+                of_python = value[1][0] == "tuple" and value[1][1][0] == 3
+                entries.append([f"{path}.{name}", "(...)", lift(["list", [value[1]], None] if of_python else value[1])])
+            else:
+                entries.append([path, name, lift(value if tagged else as_tagged(value))])
+    raw = torch.from_numpy(np.frombuffer(data, np.uint8))
+    return {"entries": json.dumps(entries), "bytes": raw, "lost": [], "largest": "", "roots": []}
 
 
 def lift_logged(item: Stored) -> Stored:

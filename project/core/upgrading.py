@@ -99,7 +99,7 @@ def scaffold_in(checkout: Path) -> Path | None:
 
 def generate(source: str, record: Path, target: Path) -> None:
     """Have the template write the project anew. It is the newer side, so all choice of files is left to it."""
-    checkout = Path(source).expanduser().absolute()
+    checkout = Path(os.path.expanduser(source)).absolute()
     if not scaffold_in(checkout):
         url, checkout = checkout if checkout.exists() else source.removeprefix("git+"), target.with_name("template")
         try:

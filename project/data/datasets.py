@@ -10,11 +10,11 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset, Subset, default_collate
 
-from project.core.batch import IGNORE, DataInfo, reseed
+from project.core.batch import IGNORE, DataInfo
 from project.core.data.storage import digest
+from project.core.engine.resume.workers import reseed_all
 from project.core.errors import InputError, suggestion
 from project.core.runs.terminal import progress
-from project.core.workers import own_generators
 from project.data.samples import SampleData, are_labels, for_each_class, usual_type
 
 
@@ -34,7 +34,7 @@ class Collated:
         seed, step, first = key
         samples = []
         for row, index in enumerate(indices.tolist(), first):
-            reseed("sample", seed, step, row)  # random transforms then repeat, in any worker and after a resume
+            reseed_all("sample", seed, step, row)  # random transforms then repeat, in any worker and after a resume
             samples.append(self.dataset[index])
         try:
             batch = apply_to_collection(self.collate(samples), Tensor, usual_type, self.double)
@@ -147,7 +147,6 @@ class Datasets(SampleData):
             raise InputError("no data set; set data.train, or, if it was given in Python, pass `dataset=` again")
         given = {name: dataset for name, dataset in self.datasets.items() if dataset is not None}
         splits = {name: Collated(dataset, name, collate=self.collate) for name, dataset in given.items()}
-        self.notes += own_generators(train, self.num_workers)
         for name, collated in splits.items():
             if (
                 isinstance(collated.dataset, IterableDataset)

@@ -26,6 +26,7 @@ class LanguageModel(Task):
     """Cross-entropy over tokens. `sample_length` bytes are drawn at each validation, and logged as text."""
 
     unit = "tokens"
+    not_state = ("carry", "_eval_carries", "detokenizer")  # `Carrying` saves the first, for any number of devices
     causal = True  # a fit tests that no output depends on a later token
 
     def __init__(self, info: DataInfo, sample_length: int = 200, **kwargs: Any) -> None:

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import select
 import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,16 @@ Commands = Mapping[str, tuple[str, str]]  # by name: the module that runs it, an
 def report(error: object, status: int) -> int:
     print(f"error: {error}", file=sys.stderr)
     return status
+
+
+def output_is_closed() -> bool:
+    """Whether the reader of our output has gone, as after `| head`."""
+    if not hasattr(select, "poll"):  # Windows
+        return False
+    streams = select.poll()
+    for descriptor in (1, 2):
+        streams.register(descriptor, 0)  # errors and hang-ups are always reported
+    return bool(streams.poll(0))
 
 
 def dispatch(commands: Commands, argv: Sequence[str]) -> int:
@@ -47,7 +58,9 @@ def dispatch(commands: Commands, argv: Sequence[str]) -> int:
         if "gloo" not in str(error):
             raise
         return report("another process of this job has ended; `resume` goes on from the last checkpoint", 1)
-    except BrokenPipeError:  # as after `| head`
+    except BrokenPipeError:
+        if not output_is_closed():
+            raise  # of a pipe or a socket of the user's own
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     finally:

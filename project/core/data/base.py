@@ -36,6 +36,7 @@ class DataModule(LightningDataModule):
     folds: int | None = None
     fold = 0
     prediction_column: str | None = None
+    not_state = ("_loaders", "context", "notes")  # so no checkpoint holds them
 
     def __init__(
         self,
@@ -55,7 +56,9 @@ class DataModule(LightningDataModule):
         self.prefetch_factor, self.pin_memory, self.on_device = prefetch_factor, pin_memory, on_device
         self.path: str | None = None  # where the data was found
         self.context, self.seed = DataContext(), 0  # the run's
-        self.home = Path(os.environ.get("PROJECT_DATA_DIR") or "data").expanduser().absolute()  # downloads and caches
+        self.home = Path(
+            os.path.expanduser(os.environ.get("PROJECT_DATA_DIR") or "data")
+        ).absolute()  # downloads and caches
         self.divided: dict[str, np.ndarray] = {}
         self.notes: list[str] = []  # what `load` wants the user to know; a fit prints them
         self._loaders: list[Loader] = []

@@ -13,8 +13,8 @@ from typing import Any, Protocol
 from torch.utils.data import DataLoader, Dataset
 
 from ..batch import Batch
+from ..engine.resume.workers import Workers
 from ..errors import InputError
-from ..workers import outlive_signals
 
 
 class Source(Protocol):
@@ -66,7 +66,8 @@ def as_is(batch: Any) -> Any:
 class Loader:
     """Yields the rest of an epoch, from the (epoch, micro-batches done) that `position` gives when iteration begins."""
 
-    resumes_itself = True  # so the engine leaves it as it is
+    resumes_itself = True  # so the engine need not skip what was used
+    not_state = ("positions", "pool", "workers", "stop_workers")
 
     def __init__(
         self,
@@ -78,9 +79,14 @@ class Loader:
         self.batches, self.position, self.pin_memory = batches, position, pin_memory
         self.positions = Positions()
         self.stop_workers: Callable[[], Any] = lambda: None
-        self.pool = None
-        if workers.get("num_workers"):
-            common: dict[str, Any] = dict(sampler=self.positions, collate_fn=as_is, worker_init_fn=outlive_signals)
+        self.dataset = getattr(batches.source, "dataset", None)
+        self.num_workers, self.persistent_workers = workers.get("num_workers", 0), workers.get("persistent_workers")
+        self.pool = self.workers = None
+        if self.num_workers:
+            self.workers = Workers(None, as_is)
+            common: dict[str, Any] = dict(
+                sampler=self.positions, collate_fn=self.workers.collate, worker_init_fn=self.workers.start
+            )
             self.pool = DataLoader(batches, batch_size=None, pin_memory=pin_memory, **common, **workers)
 
     def __len__(self) -> int:
@@ -96,6 +102,9 @@ class Loader:
             batches = iter(self.pool)
             # Workers ignore the SIGTERM with which Python ends its children, so they are told to stop before that.
             self.stop_workers = weakref.finalize(self, batches._shutdown_workers)
+        return self.checked(batches)
+
+    def checked(self, batches: Iterator[Batch | InputError]) -> Iterator[Batch]:
         for batch in batches:
             if isinstance(batch, InputError):
                 raise batch

@@ -23,7 +23,7 @@ CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 def existing(path: str | Path | None, what: str) -> Path:
     if path is None:
         raise InputError(f"no data was given; add --data.path with {what}")
-    found = Path(path).expanduser().absolute()
+    found = Path(os.path.expanduser(path)).absolute()
     if not found.exists():
         raise InputError(f"{found} does not exist; give the path of {what}")
     return found

@@ -5,21 +5,22 @@ import time
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning import LightningModule
 
 from ..errors import NotFinite
 from ..runs.files import atomic
 from .callbacks.record import Record
 from .callbacks.steps import Steps
+from .checkpoint_io import load
 from .internals import Trainer
 
 SECONDS = 120  # between two checkpoints, unless `checkpoint_every` is set
 
 
 class Checkpoints:
-    def __init__(self, steps: Steps, record: Record, every: int | None, enabled: bool) -> None:
+    def __init__(self, steps: Steps, record: Record, every: int | None, enabled: bool, weights_only: bool) -> None:
         self.steps, self.record, self.every, self.enabled = steps, record, every, enabled
+        self.trusted = not weights_only  # whether `last.ckpt` may be unpickled, as it may once this fit has written it
 
     @property
     def last(self) -> Path:
@@ -40,7 +41,7 @@ class Checkpoints:
         if trainer.all_reduce_max(not finite):
             raise NotFinite(f"the weights after step {trainer.global_step} are not finite", trainer.global_step)
         trainer.save_with(self.last, {"resume": resume_state} if resume_state else {})
-        self.saved_at = time.monotonic()
+        self.saved_at, self.trusted = time.monotonic(), True
         if best or self.record.results["best_step"] is None:
             self.keep_as_best(trainer)
         self.record.summarise(trainer, module)
@@ -54,5 +55,5 @@ class Checkpoints:
 
     def differs_from(self, module: LightningModule) -> bool:
         """Whether the module's parameters are others than those of `last.ckpt`."""
-        saved = torch.load(self.last, "cpu", weights_only=False, mmap=True)["state_dict"]  # this fit wrote or read it
+        saved = load(self.last, not self.trusted, mmap=True)["state_dict"]
         return any(name in saved and not saved[name].equal(now.cpu()) for name, now in module.named_parameters())

@@ -33,6 +33,7 @@ class Step:
     measured: bool = False  # its loss and speed are logged
     validation_due: bool = False
     validation: dict[str, float] | None = None  # what its validation logged
+    after_end: bool = False  # it is no step, but a callback's last change of the weights
 
 
 @dataclass(eq=False, kw_only=True)
@@ -63,7 +64,7 @@ class Cycle(Pauses):
         module, record, self.step = trainer.lightning_module, self.record, Step()
         self.steps.start(trainer)
         position = self.state.restore(trainer, record.logger.values)
-        if position and record.resumed and record.results["best_step"] in (trainer.global_step, None):
+        if position and record.resumed and record.latest_is_best(trainer):
             self.checkpoints.keep_as_best(trainer)  # the run may have been killed between its two files
         if position and position.before_validation:
             self.step = Step(taken=True, measured=True)
@@ -125,7 +126,7 @@ class Cycle(Pauses):
         trainer.callback_metrics.update(zip(figures, torch.tensor(list(figures.values())), strict=True))
 
     def validate(self, trainer: Trainer, run: Callable[[], Any]) -> None:
-        may_be_long = self.long_validation.expected(trainer) and self.checkpoints.enabled
+        may_be_long = self.long_validation.expected(trainer) and self.checkpoints.enabled and not self.step.after_end
         if may_be_long:
             trainer.training = True  # as the checkpoint's hooks expect
             self.save(trainer, before_validation=True)
@@ -192,11 +193,18 @@ class Cycle(Pauses):
     # The end of a fit
 
     def after_end(self, trainer: Trainer) -> None:
-        """A callback may change the weights as training ends, as `StochasticWeightAveraging` does."""
-        if self.checkpoints.enabled:
-            changed = trainer.is_global_zero and self.checkpoints.differs_from(trainer.lightning_module)
-            if trainer.all_reduce_max(changed):
-                self.checkpoints.save(trainer, self.state.latest)
+        """A callback may change the weights as training ends, as `StochasticWeightAveraging` does. They may be the best."""
+        module, record = trainer.lightning_module, self.record
+        changed = self.checkpoints.enabled and trainer.is_global_zero and self.checkpoints.differs_from(module)
+        if not trainer.all_reduce_max(changed):
+            return
+        self.step = Step(after_end=True)
+        if trainer.enable_validation:
+            trainer.validate_once_more()
+        record.write_row(trainer, module, self.step.validation)
+        best = self.step.validation is not None and record.judge(trainer)
+        saved = self.state.latest
+        self.checkpoints.save(trainer, saved and saved | {"position": saved["position"] | {"rows": record.rows}}, best)
 
     def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.signals.stop_listening()

@@ -52,7 +52,13 @@ class LateLoad(CoreCallback):
     on_predict_start: Any = on_validation_start
 
 
-def load(run: runs.RunFolder, which: str = "best", raw: bool = False, objects: Settings | None = None) -> Any:
+def load(
+    run: runs.RunFolder,
+    which: str = "best",
+    raw: bool = False,
+    objects: Settings | None = None,
+    weights_only: bool | None = None,
+) -> Any:
     """The model alone, in eval mode on the CPU. A task has one network: the averaged one, unless `raw`."""
     own = {key: value for key, value in flatten(run.config).items() if key.partition(".")[0] == "model"}
     with blamed_on("model"), torch.random.fork_rng(devices=[]):
@@ -65,7 +71,9 @@ def load(run: runs.RunFolder, which: str = "best", raw: bool = False, objects: S
         model.configure_model()
     say_changed_objects(changed_objects(run.record, *objects))
     say_changed_code(run, parts_of(own, model))
-    checkpoint = Checkpoint.read(run.checkpoint(which))
+    checkpoint = Checkpoint.read(
+        run.checkpoint(which), run.config["weights_only"] if weights_only is None else weights_only
+    )
     if is_overridden("setup", model) and checkpoint.content["state_dict"].keys() - model.state_dict().keys():
         raise InputError(
             f"{type(model).__name__} lacks layers of {checkpoint.path} until `setup` runs, which needs a Trainer; "
@@ -100,7 +108,7 @@ class Weights:
         check_flags(config)
         if self.run:
             check_given(self.run, config, verb, open_data)
-        checkpoint = Checkpoint.read(self.path)
+        checkpoint = Checkpoint.read(self.path, config["weights_only"])
         content = checkpoint.content
         stored = DataInfo.of(content.get("data") or content.get("hyper_parameters", {}).get("info"))
         stored = stored or (DataInfo.of(self.run.data) if self.run else None)

@@ -19,6 +19,7 @@ from .diagnosis import explain
 from .flags import with_launcher
 from .given import check_given
 from .resume.callback_arguments import keep_new_arguments
+from .resume.new_length import NewLength
 from .resume.plan import plan_resume
 from .start import Inexact, from_last_checkpoint, new_run
 from .training import Training, prepare
@@ -58,7 +59,10 @@ def resume(
         return run.path
     check_given(run, plan.config, "resume")
 
-    start = replace(from_last_checkpoint(plan.config, run), stays_stopped=plan.stays_stopped, inexact=Inexact(inexact))
+    start = from_last_checkpoint(plan.config, run)
+    start = replace(start, stays_stopped=plan.stays_stopped, new_length=plan.new_length, inexact=Inexact(inexact))
+    if plan.new_length:
+        callbacks = [*callbacks, NewLength(plan.stored["trainer.max_steps"], plan.stored["trainer.max_epochs"])]
     training = prepare(plan.config, start, callbacks)
     plan.check_parts(training)
     if training.trainer.is_global_zero:

@@ -11,9 +11,9 @@ import math
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import lightning
 import torch
@@ -29,26 +29,31 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 from lightning.pytorch.trainer import call
 from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
+from lightning.pytorch.trainer.connectors.data_connector import _parse_num_batches
 from lightning.pytorch.trainer.connectors.logger_connector.result import _Metadata, _ResultMetric, _Sync
 from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
 from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 from typing_extensions import override
 
 from ..batch import reseed
 from ..callback import CoreCallback
 from ..errors import InputError, Interrupted, RunError
+from ..runs.terminal import say_once
 from .checkpoint_io import fitting_weights
 from .quiet import quieten
-from .resume.loaders import ResumableLoader, steady
+from .resume.loaders import ResumableLoader
 from .resume.position import Position
+from .resume.readers import Reader
+from .resume.roots import UNFINISHED, begin_watch
+from .resume.watch import Snapshot, Watch
 from .signals import handle_signals, restore_signals
+from .whole_sets import as_whole_world, make_whole
 
 Found = TypeVar("Found", bound=Callback)
 
-# Attributes that Lightning and torchmetrics add to a module after its `__init__`, and that are no state of the user's.
-MODULE_INTERNALS = ("_hparams", "_hparams_initial", "_hparams_name", "_computed")
 # How a checkpoint holds what was logged: these arguments of `self.log`, and by our names these of Lightning's tensors.
 LOG_ARGUMENTS = ("name", "prog_bar", "logger", "on_step", "on_epoch", "add_dataloader_idx", "metric_attribute")
 LOG_VALUES = {"total": "value", "weight": "cumulated_batch_size", "latest": "_forward_cache"}
@@ -96,6 +101,10 @@ class Trainer(lightning.Trainer):
     profiler: Any
     log_every_n_steps: int
     overfit_batches: int | float
+    watch: Watch  # over the user's objects, from before a fit loads its checkpoint
+    at_loading: Snapshot | None = None  # those objects, as the training loaders were made from them
+    from_python = False  # some of them were given there
+    everyone: torch.distributed.ProcessGroup | None = None  # all ranks, while the default group is another
     _val_check_time_interval: float | None
 
     def __init__(self, seed: int, **flags: Any) -> None:
@@ -107,6 +116,9 @@ class Trainer(lightning.Trainer):
         self.fit_loop.epoch_loop.val_loop = ValidationLoop(
             self, TrainerFn.FITTING, RunningStage.VALIDATING, False, False
         )
+        modes: dict[str, Any] = {"inference_mode": self.validate_loop.inference_mode}
+        self.validate_loop = EvaluationLoop(self, TrainerFn.VALIDATING, RunningStage.VALIDATING, **modes)
+        self.test_loop = EvaluationLoop(self, TrainerFn.TESTING, RunningStage.TESTING, **modes)
         self._signal_connector = NoSignals(self)
         self._checkpoint_connector = Restoring(self)
         if type(self.profiler) is PassThroughProfiler:  # it would run a generator around each of 30 hooks a step
@@ -126,7 +138,7 @@ class Trainer(lightning.Trainer):
         if self.world_size == 1:
             return value
         result = torch.tensor(int(value), device=self.strategy.root_device)
-        torch.distributed.all_reduce(result, operation)  # `strategy.reduce` would add a barrier
+        torch.distributed.all_reduce(result, operation, self.everyone)  # `strategy.reduce` would add a barrier
         return int(result)
 
     def reseed(self, *key: int | str) -> None:
@@ -159,6 +171,7 @@ class Trainer(lightning.Trainer):
         error = vars(self.state).pop("error", None)
         if error:
             raise error
+        UNFINISHED.pop(self.default_root_dir, None)
 
     @override
     def _fit_impl(self, *args: Any, **kwargs: Any) -> None:
@@ -219,6 +232,10 @@ class Trainer(lightning.Trainer):
         return self.fit_loop.resumable_loaders
 
     @property
+    def validation_loop(self) -> "ValidationLoop":
+        return cast(ValidationLoop, self.fit_loop.epoch_loop.val_loop)
+
+    @property
     def fetched_ahead(self) -> int:
         """Batches that Lightning has fetched and not yet handed out."""
         fetcher = self.fit_loop._data_fetcher
@@ -256,14 +273,19 @@ class Trainer(lightning.Trainer):
         total, current = (counts(done, done) for done in (position.in_all, position.batches))
         epoch_loop.batch_progress.load_state_dict({"total": total, "current": current, "is_last_batch": False})
         epoch_loop._batches_that_stepped = position.windows
-        if position.loaded_in:
-            loop._combined_loader = None  # `estimated_stepping_batches` may have made them, as for the first epoch
+        loop._combined_loader = None  # `estimated_stepping_batches` may have made them, with other attributes
         loop.resuming = True
         with loop.as_in_epoch(position.loaded_in):
             loop.setup_data()
         epoch_loop.fetched_before = position.batches if position.fetched is None else position.fetched
         epoch_loop.owes_validation = position.before_validation
         epoch_loop.batch_progress.is_last_batch = position.before_validation and position.ends_epoch
+
+    def validate_once_more(self) -> None:
+        """After training has ended."""
+        self.validating = True
+        self.validation_loop.run()
+        self.training = True
 
     def call_epoch_start(self, epoch: int) -> None:
         with self.fit_loop.as_in_epoch(epoch), warnings.catch_warnings(action="ignore"):
@@ -328,10 +350,20 @@ class NoSignals(_SignalConnector):
 
 
 class Restoring(_CheckpointConnector):
+    trainer: Trainer
+
     @property
     @override
     def _hpc_resume_path(self) -> None:
         """On SLURM, Lightning would silently start from any `hpc_ckpt_*` that it finds."""
+
+    @override
+    def _restore_modules_and_callbacks(self, *args: Any, **kwargs: Any) -> None:
+        """Here the objects are whole, and still the same in a resumed run as in a new one. No hook has that moment."""
+        if self.trainer.state.fn == TrainerFn.FITTING:
+            self.trainer.watch = begin_watch(self.trainer, self.trainer.from_python)
+            self.trainer.fit_loop._combined_loader = None
+        super()._restore_modules_and_callbacks(*args, **kwargs)
 
     @override
     def restore_model(self) -> None:
@@ -371,6 +403,7 @@ class FitLoop(_FitLoop):
     def setup_data(self) -> None:
         if self._combined_loader is None or (self._should_reload_train_dl and not self.resuming):
             self.trainer.reseed("loaders", self.trainer.current_epoch)
+            self.trainer.at_loading = self.trainer.watch.snapshot() if hasattr(self.trainer, "watch") else None
             super().setup_data()
 
     @override
@@ -382,12 +415,12 @@ class FitLoop(_FitLoop):
         loaders = [loader.loader if isinstance(loader, ResumableLoader) else loader for loader in fetched.flattened]
         self._combined_loader = copy.copy(fetched)
         self._combined_loader.flattened = loaders
-        key = self.trainer.seed, self.trainer.global_rank
-        fetched.flattened = [
-            loader if hasattr(loader, "resumes_itself") else ResumableLoader(loader, (*key, number))
-            for number, loader in enumerate(loaders)
-        ]
-        self.resumable_loaders = tuple(loader for loader in fetched.flattened if isinstance(loader, ResumableLoader))
+        if not hasattr(self.trainer, "watch"):  # `setup` has asked for the run's length, and they will be made again
+            return
+        key, watch = (self.trainer.seed, self.trainer.global_rank), self.trainer.watch
+        watch.add("train_dataloader", [loader for loader in loaders if not hasattr(loader, "resumes_itself")])
+        self.resumable_loaders = tuple(ResumableLoader(each, (*key, n), watch) for n, each in enumerate(loaders))
+        fetched.flattened = list(self.resumable_loaders)
 
     @override
     def on_run_start(self) -> None:
@@ -519,8 +552,58 @@ class EpochLoop(_TrainingEpochLoop):
             self.pauses.pause(self.trainer, epoch_ended=False)
 
 
-class ValidationLoop(_EvaluationLoop):
+class EvaluationLoop(_EvaluationLoop):
+    """Counts each sample once, on any number of ranks."""
+
     trainer: Trainer
+    whole = False  # each rank evaluates all of the data
+    alone: torch.distributed.ProcessGroup | None = None  # this rank
+
+    @override
+    def setup_data(self) -> None:
+        before = self._combined_loader
+        super().setup_data()
+        if self.trainer.world_size > 1 and self._combined_loader not in (None, before):
+            self.avoid_padding(self._combined_loader.flattened)  # type: ignore[union-attr]
+
+    def avoid_padding(self, loaders: list[Any]) -> None:
+        self.whole = make_whole(loaders)
+        if self.whole:
+            limit = getattr(self.trainer, f"limit_{self._stage.dataloader_prefix}_batches")
+            self._max_batches = [_parse_num_batches(self._stage, len(loader), limit) for loader in loaders]
+            self.alone = self.alone or torch.distributed.new_subgroups(1)[0]
+        if self.whole and self.trainer.is_global_zero:
+            size = f"a multiple of {self.trainer.world_size} samples"
+            say_once(f"each device evaluates the whole set, so that no sample counts twice; with {size} they share it")
+
+    @override
+    def run(self) -> Any:
+        with ExitStack() as self.apart:
+            outputs = super().run()
+        if self.whole:  # random transforms differ, and the ranks' schedulers must not
+            metrics, device = self.trainer.callback_metrics, self.trainer.strategy.root_device
+            first = self.trainer.strategy.broadcast({name: value.cpu() for name, value in metrics.items()})
+            metrics.update({name: value.to(device) for name, value in first.items()})
+        return outputs
+
+    @override
+    def _on_evaluation_epoch_start(self, *args: Any, **kwargs: Any) -> None:
+        if self.whole and self.alone:
+            self.trainer.everyone = self.apart.enter_context(as_whole_world(self.alone))
+            self.apart.callback(setattr, self.trainer, "everyone", None)
+        super()._on_evaluation_epoch_start(*args, **kwargs)
+
+    @override
+    def _on_evaluation_end(self, *args: Any, **kwargs: Any) -> None:
+        self.apart.close()
+        super()._on_evaluation_end(*args, **kwargs)
+
+
+class ValidationLoop(EvaluationLoop):
+    """The one inside a fit."""
+
+    own: tuple[Any, ...] = ()  # the user's loaders
+    at_fork: Snapshot | None = None  # their objects, as persistent workers got them
 
     @override
     def run(self) -> Any:
@@ -538,10 +621,31 @@ class ValidationLoop(_EvaluationLoop):
             combined = self._combined_loader
             if combined is not None:
                 key = "validation", self.trainer.seed, self.trainer.global_rank
+                self.own = tuple(loader for loader in combined.flattened if not hasattr(loader, "resumes_itself"))
+                self.trainer.watch.add("val_dataloader", self.own)
+                self.at_fork = None
                 combined.flattened = [
-                    steady(loader, key)[0] if getattr(loader, "num_workers", 0) else loader
+                    Reader.of(loader, key).loader if getattr(loader, "num_workers", 0) else loader
                     for loader in combined.flattened
                 ]
+
+    def persistent(self) -> list[DataLoader[Any]]:
+        loaders = [] if self._combined_loader is None else self._combined_loader.flattened
+        return [loader for loader in loaders if isinstance(loader, DataLoader) and loader.persistent_workers]
+
+    def restore(self, at_fork: Snapshot | None) -> list[str]:
+        """Make the loaders now, so that their state can be put back, and start the workers that they had."""
+        self.trainer.validating = True
+        self.setup_data()
+        self.trainer.training = True
+        if not at_fork:
+            return []
+        watch, self.at_fork = self.trainer.watch, at_fork
+        faults = watch.restore(at_fork, watch.within(self.own)[0])
+        for loader in self.persistent():
+            loader._iterator = None
+            iter(loader)
+        return faults
 
     @override
     def teardown(self) -> None:
@@ -553,6 +657,8 @@ class ValidationLoop(_EvaluationLoop):
 
     @override
     def reset(self) -> None:
+        if not self.at_fork and self.persistent():
+            self.at_fork = self.trainer.watch.snapshot(self.trainer.watch.within(self.own)[0])
         self.trainer.reseed("validation", self.trainer.windows)
         super().reset()
 

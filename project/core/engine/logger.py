@@ -164,11 +164,11 @@ class RunLogger(WandbLogger):
             with self.tracker.guard(f"going on without that {kind}", ends=kind, errors=wandb.Error):
                 log()
 
-    def log_checkpoint(self, path: Path, metadata: Mapping[str, Any]) -> None:
+    def log_checkpoint(self, path: Path, metadata: Mapping[str, Any], weights_only: bool) -> None:
         """Upload it as the run's model. Secrets among its hyperparameters stay here."""
         assert self.tracker
         with self.tracker.guard("the model is not stored there"), tempfile.TemporaryDirectory(dir=self.path) as folder:
-            checkpoint = read_checkpoint(path)
+            checkpoint = read_checkpoint(path, weights_only)
             secrets = self.tracker.secrets | secrets_in(*self.sections.values())
             public = without(checkpoint, secrets)
             if public is not checkpoint:

@@ -37,6 +37,7 @@ from .made_of import (
 Media = list[Mapping[str, Any]]  # the rows that the module has given to W&B itself
 # Other devices give the run's own figure. So does a moved file, which is known by its content.
 HARMLESS = ("wandb.", "trainer.devices", "trainer.accelerator", "trainer.strategy", "trainer.enable_progress_bar")
+HARMLESS += ("weights_only",)
 
 
 def say_changed_objects(objects: Settings) -> None:

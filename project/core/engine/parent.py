@@ -55,13 +55,13 @@ class LateStart(CoreCallback):
             self.parent = None  # frees its weights, and a second fit goes on from the first
 
 
-def read_parent(path: Path) -> Parent:
+def read_parent(path: Path, weights_only: bool) -> Parent:
     if not path.exists():
         raise InputError(f"init_from: {path} does not exist; give a run folder, a checkpoint or a safetensors file")
     if path.suffix.lower() == ".safetensors":
         return read_safetensors(path)
     file = RunFolder(path).checkpoint() if path.is_dir() else path
-    checkpoint = read_checkpoint(file)
+    checkpoint = read_checkpoint(file, weights_only)
     weights, averaged = weights_to_use(checkpoint)
     return Parent(file, weights, DataInfo.of(checkpoint.get("data")), checkpoint.get("global_step"), averaged)
 

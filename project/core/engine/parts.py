@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass
@@ -74,7 +75,7 @@ def make_data(
         with blamed_on("datamodule"):
             data = made(config.objects["data"], LightningDataModule)
     elif config["data"]:
-        with blamed_on("data"), hyperparameters_of(config.written["data"]):
+        with blamed_on("data"):
             data = config.instantiate("data")
     if ours := described(data):
         # A stored run keeps its caches, whatever the working directory is now.
@@ -125,7 +126,8 @@ def construct_model(config: Config, info: DataInfo | None) -> LightningModule:
         with hyperparameters_of(config.written["model"], **{config.info_parameter: info and asdict(info)}):
             model = factory(info)
     else:
-        with hyperparameters_of(config.written["model"]):
+        with warnings.catch_warnings():  # checkpoints hold the config's words for a layer, and not the layer
+            warnings.filterwarnings("ignore", "Attribute .* is an instance of `nn.Module`")
             model = config.instantiate("model")
     if config["optimizer"]:
         set_optimizers(model, config.instantiate("optimizer"), config.instantiate("lr_scheduler"))
@@ -133,7 +135,7 @@ def construct_model(config: Config, info: DataInfo | None) -> LightningModule:
 
 
 def hyperparameters_of(section: Section | str, **more: Any) -> AbstractContextManager[None]:
-    """Within this, `save_hyperparameters()` keeps the config's plain values, in place of the objects made from them."""
+    """Within this, a task's `save_hyperparameters()` keeps the config's plain values, and not the objects made of them."""
     section = {"class_path": section} if isinstance(section, str) else section
     values = {"_class_path": section["class_path"], **section.get("init_args", {}), **section.get("dict_kwargs", {})}
     return given_hyperparameters(values | more)

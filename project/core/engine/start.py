@@ -8,7 +8,7 @@ from pathlib import Path
 from lightning.pytorch.utilities import rank_zero_only
 
 from ..batch import DataInfo
-from ..errors import InputError
+from ..errors import InputError, NotExact
 from ..runs import folder as runs
 from ..runs.files import local_path
 from ..runs.terminal import advice, notice
@@ -27,7 +27,7 @@ class Inexact:
     def because(self, reason: str) -> None:
         """Refuse the resume, or say and record why it is inexact. On several ranks, each must call this alike."""
         if not self.allowed:
-            raise InputError(f"{reason}\nto go on all the same, add --inexact")
+            raise NotExact(f"{reason}\nto go on all the same, add --inexact")
         if reason not in self.reasons:
             self.reasons.append(reason)
             rank_zero_only(notice)(f"this resume is not exact: {reason}")
@@ -41,6 +41,7 @@ class Start:
     stored: DataInfo | None = None  # how the run itself described its data, when it wrote that checkpoint
     parent: Parent | None = None  # `init_from`
     stays_stopped: bool = True  # if the checkpoint's run had been told to stop early
+    new_length: bool = False  # a limit is another than in that run
     inexact: Inexact = field(default_factory=Inexact)
 
     @property
@@ -68,10 +69,12 @@ def first_start(config: Config, folder: Path, run: runs.RunFolder | None = None)
     if config["ckpt_path"] and config["init_from"]:
         raise InputError("ckpt_path goes on with a checkpoint, and init_from starts anew from its weights; give one")
     if config["init_from"]:
-        return Start(folder, run, parent=read_parent(Path(os.path.expanduser(config["init_from"]))))
+        return Start(
+            folder, run, parent=read_parent(Path(os.path.expanduser(config["init_from"])), config["weights_only"])
+        )
     if not config["ckpt_path"]:
         return Start(folder, run)
-    checkpoint = Checkpoint.read(Path(os.path.expanduser(config["ckpt_path"])))
+    checkpoint = Checkpoint.read(Path(os.path.expanduser(config["ckpt_path"])), config["weights_only"])
     if "optimizer_states" not in checkpoint.content:
         raise InputError(f"{checkpoint.path} has weights only; start from them with init_from")
     return Start(folder, run, checkpoint)
@@ -80,7 +83,7 @@ def first_start(config: Config, folder: Path, run: runs.RunFolder | None = None)
 def from_last_checkpoint(config: Config, run: runs.RunFolder) -> Start:
     last = run.path / "checkpoints" / "last.ckpt"
     if last.exists():
-        return Start(run.path, run, Checkpoint.read(last), DataInfo.of(run.data))
+        return Start(run.path, run, Checkpoint.read(last, config["weights_only"]), DataInfo.of(run.data))
     if last.with_name("best.ckpt").exists():
         raise InputError(f"{last} is missing; restore it, or copy best.ckpt to that name to go on from there")
     return first_start(config, run.path, run)

@@ -27,6 +27,7 @@ from .checkpoints import Checkpoints
 from .cycle import Cycle
 from .display import Display
 from .flags import check_parts, check_strategy, listed, own_launcher, precision_for
+from .hyperparameters import Hyperparameters
 from .internals import Trainer
 from .quiet import quieten
 from .resume.state import ResumeState
@@ -55,7 +56,7 @@ def core_callbacks(config: Config, start: Start, notes: list[str], progress: boo
     losses = Losses(steps)
     throughput = Throughput(losses, flops)
     record = Record(config, start, throughput)
-    state, long_validation = ResumeState(accumulation, start.stays_stopped), LongValidation(signals)
+    state, long_validation = ResumeState(accumulation, start), LongValidation(signals)
     cycle = Cycle(
         steps=steps,
         losses=losses,
@@ -63,7 +64,7 @@ def core_callbacks(config: Config, start: Start, notes: list[str], progress: boo
         throughput=throughput,
         record=record,
         state=state,
-        checkpoints=Checkpoints(steps, record, config["checkpoint_every"], saves),
+        checkpoints=Checkpoints(steps, record, config["checkpoint_every"], saves, config["weights_only"]),
         signals=signals,
         long_validation=long_validation,
         display=Display(steps, record, throughput, notes, progress),
@@ -98,9 +99,10 @@ def make_trainer(
         check_callbacks(callbacks)
         flags["strategy"] = Sharded()
         callbacks.insert(0, Gathering(flags["strategy"]))
+    checkpoint_io = AtomicCheckpointIO(Hyperparameters.of(config), start.checkpoint)
     flags |= dict(
         callbacks=callbacks,
-        plugins=[*plugins, *own_launcher(plugins, flags["strategy"]), AtomicCheckpointIO(start.checkpoint)],
+        plugins=[*plugins, *own_launcher(plugins, flags["strategy"]), checkpoint_io],
         precision=precision,
         default_root_dir=start.folder.absolute(),
         logger=flags["logger"] or False,
@@ -113,6 +115,7 @@ def make_trainer(
         flags |= dict(check_val_every_n_epoch=None, val_check_interval=sys.maxsize)
     with blamed_on("trainer"):
         trainer = Trainer(config["seed_everything"], **flags)
+    trainer.from_python = bool(config.objects)
     logger = trainer.find(Record).logger
     trainer.loggers = [logger] if flags["fast_dev_run"] else [*trainer.loggers, logger]
     check_strategy(trainer, flags)

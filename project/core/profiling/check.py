@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from lightning import LightningModule
+from lightning.pytorch.callbacks import DeviceStatsMonitor, ThroughputMonitor
 from torch import Tensor, nn
 
 from ..batch import tensors_in
@@ -14,26 +15,26 @@ from ..engine import fitting
 from ..engine.cycle import Cycle
 from ..engine.flags import ONE_DEVICE
 from ..engine.internals import Trainer
-from ..engine.resume.attributes import unseen
 from ..engine.throwaway import fresh, throwaway
-from ..errors import Interrupted
+from ..errors import Interrupted, NotExact
 from ..runs.folder import RunFolder
 from ..settings.compose import Settings, flatten
 from ..settings.config import Config, resolve
 
 STEPS, EPOCHS = 6, 2  # the first is for each epoch
-SAVE = "save it in `on_save_checkpoint` and `on_load_checkpoint`, or in the data module's `state_dict`"
-CURES = {
-    "batch": "the data has state that no checkpoint holds. Draw random numbers from torch, numpy.random or random, "
-    f"and give a stream a `state_dict`; for anything else, {SAVE}",
-    "loss": f"the model has state that no checkpoint holds; {SAVE}",
-    "tensor": "an optimizer, a scheduler, a callback or the model has state that no checkpoint holds; return the first "
-    f"two from `configure_optimizers`, give a callback a `state_dict`, and for anything else, {SAVE}",
-    "logged": f"what is logged depends on state that no checkpoint holds; {SAVE}",
+SAVE = (
+    "look for a global variable, a file or a hook on a layer, and save it in `on_save_checkpoint` "
+    "and `on_load_checkpoint`, or in the data module's `state_dict`"
+)
+CAUSES = {
+    "batch": "the data has state that no checkpoint holds",
+    "loss": "the model has state that no checkpoint holds",
+    "tensor": "an optimizer, a scheduler, a callback or the model has state that no checkpoint holds",
+    "logged": "what is logged depends on state that no checkpoint holds",
 }
 UNSEEDED = (
     "something is random beyond the seed, or outlives a run, as a generator without a seed or a global variable does. "
-    "Draw from torch, numpy.random or random; on a GPU, set trainer.deterministic"
+    "Draw from torch, numpy.random or random; log a duration under `speed/`; on a GPU, set trainer.deterministic"
 )
 
 Event = tuple[int, str, str]  # the step, the kind of thing, and its name
@@ -51,7 +52,13 @@ class Trace(CoreCallback):
         self.stop, self.step, self.batches = stop, 1, 0
         self.events: dict[Event, Any] = {}
         self.edges: list[int] = []
+        self.refusal = ""  # why `resume` would not go on
         self.nonzero: dict[str, bool] = {}  # for each parameter that had a gradient
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        """These log the clock and the machine's load, which no two runs share."""
+        monitors = DeviceStatsMonitor | ThroughputMonitor
+        trainer.callbacks = [callback for callback in trainer.callbacks if not isinstance(callback, monitors)]
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int) -> None:
         if not self.events:
@@ -73,7 +80,7 @@ class Trace(CoreCallback):
         for name, tensor in module.state_dict().items():
             self.events[self.step, "tensor", name] = digest(tensor)
         for name, value in cycle.record.latest.items():
-            if not name.startswith("speed/") and "time" not in name:
+            if not name.startswith("speed/"):
                 self.events[self.step, "logged", f"the logged {name}"] = value
         if cycle.steps.ends_epoch:
             self.edges.append(self.step)
@@ -83,11 +90,6 @@ class Trace(CoreCallback):
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.idle = list(self.never_updated(trainer, module))
-        loaders = [loader.loader for loader in trainer.resumable_loaders]
-        datasets = [getattr(loader, "dataset", loader) for loader in loaders]
-        if not loaders:
-            datasets += getattr(trainer.datamodule, "datasets", {}).values()
-        self.suspects = {"batch": unseen([*datasets, trainer.datamodule, module], data=True), "": unseen([module])}
 
     def never_updated(self, trainer: Trainer, module: LightningModule) -> Iterator[tuple[str, str]]:
         rates = {
@@ -134,7 +136,10 @@ def traced(config: Config, stop: int = 0) -> Trace:
             if trace.step != stop + 1:
                 raise  # by the user
             run = RunFolder(settings["run_dir"])
-            fitting.resume(run, flatten(run.config), fresh(config.objects), [trace])
+            try:
+                fitting.resume(run, flatten(run.config), fresh(config.objects), [trace])
+            except NotExact as refusal:
+                trace.refusal = str(refusal).partition("\n")[0]
     return trace
 
 
@@ -153,7 +158,11 @@ def check(settings: Settings, objects: Settings | None = None) -> Iterator[tuple
     for where, stop in stops.items():
         if not 0 < stop < steps:
             continue
-        difference = first_difference(whole, traced(config, stop))
+        resumed = traced(config, stop)
+        if resumed.refusal:
+            yield False, f"stopped {where}, after step {stop}, and `resume` refuses:\n{resumed.refusal}"
+            break
+        difference = first_difference(whole, resumed)
         if not difference:
             yield True, f"stopped {where}, after step {stop} of {steps}, and resumed: the same, bit for bit"
             continue
@@ -162,10 +171,8 @@ def check(settings: Settings, objects: Settings | None = None) -> Iterator[tuple
             yield False, f"two unbroken runs differ, first in {unbroken[2]}, at step {unbroken[0]}\nlikely: {UNSEEDED}"
         else:
             step, kind, name = difference
-            suspects = whole.suspects.get(kind, whole.suspects[""])
-            look = f"\nlook at: {', '.join(suspects[:6])}" if suspects else ""
             finding = f"stopped {where}, after step {stop}, and resumed: {name} differs first, at step {step}"
-            yield False, f"{finding}\nlikely: {CURES[kind]}{look}"
+            yield False, f"{finding}\nlikely: {CAUSES[kind]}; {SAVE}"
         break
     for reason in dict.fromkeys(reason for _, reason in whole.idle):
         names = [name for name, why in whole.idle if why == reason]

@@ -2,6 +2,7 @@
 
 import filecmp
 import json
+import os
 import secrets
 import time
 from collections.abc import Callable
@@ -72,7 +73,7 @@ class RunFolder:
     """The files of one run. Every property reads the disk, so it is current while the run trains."""
 
     def __init__(self, path: Source) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = Path(os.path.expanduser(path)).absolute()
         if not holds_run(self.path):
             inside = min(self.path.glob("*/summary.json"), default=None)
             fix = f"give one of those in it, such as {inside.parent.name}" if inside else "`fit` makes them under runs/"

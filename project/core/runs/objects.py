@@ -155,6 +155,6 @@ def named_files(settings: Mapping[str, Any], own_folder: str | None = None) -> d
     for name, value in settings.items():
         for key, text in leaves(name, value) if name.startswith(section) else ():
             with suppress(OSError, ValueError):
-                if isinstance(text, str) and ((path := Path(text).expanduser()).is_file() or text == own_folder):
+                if isinstance(text, str) and ((path := Path(os.path.expanduser(text))).is_file() or text == own_folder):
                     found[key] = path_digest(path)
     return found

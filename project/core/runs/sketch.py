@@ -26,8 +26,7 @@ from PIL.Image import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from ..batch import reseed
-from ..workers import GENERATORS
+from ..batch import GENERATORS, reseed
 from .live_code import FEW
 from .objects import array_digest
 from .record import Sketch, short_hash

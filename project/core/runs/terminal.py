@@ -4,6 +4,7 @@ import os
 import shlex
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from rich import box
@@ -89,6 +90,11 @@ def print_named_rows(title: str, rows: Sequence[tuple[Sequence[str], Mapping[str
 
 def notice(message: str) -> None:
     tqdm.write(f"note: {for_caller(message)}", file=sys.stderr)
+
+
+@cache
+def say_once(message: str) -> None:
+    notice(message)
 
 
 def silence_output() -> None:

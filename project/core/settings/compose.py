@@ -155,8 +155,9 @@ def assign(settings: Settings, key: str, value: Any) -> None:
         for inner_key, inner in entries(value, key):
             assign(settings, inner_key, inner)
         return None
-    if value is None or isinstance(value, Mapping) or key in settings and not same_class(value, settings[key]):
-        for name in under(settings, key):
+    arguments = under(settings, key)
+    if arguments and (isinstance(value, Mapping | None) or key in settings and not same_class(value, settings[key])):
+        for name in arguments:
             del settings[f"{key}.{name}"]
     for earlier in (f"{key}+", key[:-1] if key.endswith("?") else f"{key}?"):
         settings.pop(earlier, None)
@@ -168,12 +169,13 @@ def assign(settings: Settings, key: str, value: Any) -> None:
 
 
 def same_class(new: Any, old: Any) -> bool:
-    """`SGD` stands for `torch.optim.SGD`."""
-    return (
-        isinstance(new, str)
-        and isinstance(old, str)
-        and (new == old or old.endswith(f".{new}") or new.endswith(f".{old}"))
-    )
+    """`SGD` stands for `torch.optim.SGD`, and so does `torch.optim.sgd.SGD`."""
+    if not (isinstance(new, str) and isinstance(old, str)):
+        return False
+    if new == old or old.endswith(f".{new}") or new.endswith(f".{old}"):
+        return True
+    same_name = new.rpartition(".")[2] == old.rpartition(".")[2]  # which spares the others an import of torch
+    return same_name and signatures().are_one_class(new, old)
 
 
 def is_one_value(settings: Settings, key: str, value: Mapping[Any, Any]) -> bool:

@@ -66,7 +66,8 @@ def resolve(settings: Settings, objects: Settings | None = None) -> Config:
     parsed = schema.parse(settings)
     written = schema.dump(settings, parsed)
     resolved = merge({}, without_damaged_defaults(written))
-    del resolved["weights_only"], resolved["verbose"]
+    del resolved["verbose"]
+    resolved["weights_only"] = resolved["weights_only"] is not False
     if without_logger := as_wandb_section(resolved):
         return resolve(without_logger, objects)
     if resolved["seed_everything"] is False:

@@ -28,8 +28,8 @@ class TopLevel:
     variant: str | None = None  # names the run's row in a table, and its curve
     init_from: str | None = None
     ckpt_path: str | None = None
-    weights_only: Literal[True] | None = None  # LightningCLI prints this and `verbose`; neither has an effect
-    verbose: bool | None = None
+    weights_only: bool | None = True  # or else a checkpoint's objects are unpickled
+    verbose: bool | None = None  # LightningCLI prints this, and it has no effect
     validate_every: int | None = None
     checkpoint_every: int | None = None
     monitor: str | None = None

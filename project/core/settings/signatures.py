@@ -10,7 +10,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 import yaml
-from jsonargparse import set_dumper, set_loader
+from jsonargparse import _typehints, set_dumper, set_loader
 
 # Unlike `inspect`, this follows `**kwargs` to the parameters that they end up in. It has no public name.
 from jsonargparse._parameter_resolvers import get_signature_parameters
@@ -19,6 +19,7 @@ from lightning.pytorch.cli import LRSchedulerTypeUnion
 from torch.optim import Optimizer
 
 from ..errors import InputError
+from .old_name import unify
 from .sections import TopLevel
 from .yaml_text import load_text, to_yaml
 
@@ -28,6 +29,20 @@ EMPTY = inspect.Parameter.empty
 PARSER_MODE = "settings"
 set_loader(PARSER_MODE, load_text, (yaml.YAMLError,))
 set_dumper(PARSER_MODE, to_yaml)
+unify()  # before any class of the user's is imported or looked at
+
+
+def whole_numbers_first(*args: Any, stock: Any = _typehints.sort_subtypes_for_union) -> list[Any]:
+    """The order in which jsonargparse tries a union's types. Trying `float` first would turn one batch into all of them,
+    and which comes first in `Union[int, float]` depends on what `typing` has cached."""
+    kinds = list(stock(*args))
+    if int in kinds and float in kinds[: kinds.index(int)]:
+        kinds.remove(int)
+        kinds.insert(kinds.index(float), int)
+    return kinds
+
+
+_typehints.sort_subtypes_for_union = whole_numbers_first  # type: ignore[assignment]
 
 
 class Parameter(NamedTuple):
@@ -101,12 +116,24 @@ def class_of(settings: Mapping[str, Any], key: str) -> Any:
     return next(iter(own + bases), None)
 
 
+def look_in_working_directory() -> None:
+    """A class may come from a file there, however Python was started."""
+    if "" not in sys.path:
+        sys.path.append("")
+
+
+def are_one_class(path: str, other: str) -> bool:
+    look_in_working_directory()
+    with suppress(ImportError, AttributeError, ValueError):  # the parser reports a wrong path
+        return pkgutil.resolve_name(path) is pkgutil.resolve_name(other)
+    return False
+
+
 def section_parameters(settings: Mapping[str, Any], key: str) -> dict[str, Parameter] | None:
     """The parameters of a section's class, if that can be found."""
     if not key:
         return ROOT
-    if "" not in sys.path:
-        sys.path.append("")  # a class may come from a file in the working directory, however Python was started
+    look_in_working_directory()
     with suppress(ImportError, AttributeError, ValueError, TypeError):
         constructor = class_of(settings, key)
         if callable(constructor):

@@ -1,6 +1,7 @@
 """`validate` and `test` of many runs, in one process."""
 
 import gc
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,7 +37,7 @@ class Evaluations:
 
     def run(self, paths: Sequence[Source]) -> None:
         """Of each finished run under `paths`. One that is refused does not stop the others."""
-        roots = [Path(path).expanduser().absolute() for path in paths]
+        roots = [Path(os.path.expanduser(path)).absolute() for path in paths]
         found = {root: list(find_runs(root)) if root.is_dir() else [] for root in roots}
         for root in found:
             if not found[root]:

@@ -128,6 +128,27 @@ def test_swa_that_is_appended_to_a_task_averages():
     torch.testing.assert_close(checkpoint("run")["state_dict"]["network.0.weight"], torch.stack(seen[1:]).mean(0))
 
 
+@pytest.mark.parametrize(("average", "wins"), [(0.0, True), (9.0, False)])
+def test_the_average_of_swa_is_judged_like_any_other_weights(average, wins):
+    class Judged(Simple):
+        def __init__(self):
+            super().__init__()
+            self.backbone[1] = torch.nn.Identity()  # with batch norm, SWA adds an epoch
+
+        def on_train_end(self):
+            self.ended = True
+
+        def validation_step(self, batch):
+            self.log("val_loss", average if hasattr(self, "ended") else 1 / self.global_step)
+
+    swa = using("StochasticWeightAveraging", **TRAINING["StochasticWeightAveraging"])
+    run = project.fit([], {key: PLAIN[key] for key in PLAIN if key != "model"} | swa, model=Judged)
+    assert run.summary["final"] == {"val_loss": average}
+    assert run.summary["best"]["val_loss"] == pytest.approx(0 if wins else 1 / 12)
+    best, last = (checkpoint(run, which)["state_dict"]["head.weight"] for which in ("best", "last"))
+    assert best.equal(last) == wins
+
+
 def test_with_the_accumulation_scheduler_a_task_ends_with_a_validation():
     scheduled = using("GradientAccumulationScheduler", scheduling={0: 1, 1: 4})
     run = project.fit([], TASK | scheduled | {"trainer.accumulate_grad_batches": 1, "validate_every": 5})

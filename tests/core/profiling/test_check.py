@@ -1,40 +1,52 @@
 import random
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
+from lightning import Callback
 from torch import nn
 
 from project.cli import main
 
+from tests.core.engine.resume.test_state import Drawing
 from tests.helpers import flags
-from tests.plain import PLAIN, Data, Model, Points
+from tests.plain import PLAIN, Model
 
 pytestmark = pytest.mark.slow
 
 
-class Buffer:
-    def __init__(self):
-        self.batches = []
+KEPT = {}
 
 
 class Replaying(Model):
+    """Its buffer is where no checkpoint looks."""
+
     def __init__(self):
         super().__init__()
-        self.buffer = Buffer()
+        KEPT["batches"] = []
 
     def training_step(self, batch, batch_idx):
-        self.buffer.batches.append(batch)
-        return self.loss(self.buffer.batches[len(self.buffer.batches) // 2])
+        KEPT["batches"].append(batch)
+        return self.loss(KEPT["batches"][len(KEPT["batches"]) // 2])
 
 
 class Cured(Replaying):
     def on_save_checkpoint(self, checkpoint):
-        checkpoint["buffer"] = self.buffer.batches
+        checkpoint["buffer"] = KEPT["batches"]
 
     def on_load_checkpoint(self, checkpoint):
-        self.buffer.batches = checkpoint["buffer"]
+        KEPT["batches"] = checkpoint["buffer"]
+
+
+class Moody(Model):
+    def loss(self, batch):
+        self.log("sentiment", random.Random().random())
+        return super().loss(batch)
+
+
+class CheckpointNoise(Callback):
+    def on_train_batch_start(self, trainer, module, batch, batch_idx):
+        batch[0].add_(random.Random().random())
 
 
 class Unseeded(Model):
@@ -54,21 +66,6 @@ class Forgetful(Model):
         return torch.optim.Adam([p for p in self.parameters() if p is not self.left_out])
 
 
-class Jittered(Points):
-    def __init__(self):
-        super().__init__()
-        self.rng = np.random.default_rng(0)
-
-    def __getitem__(self, index):
-        x, y = super().__getitem__(index)
-        return x + self.rng.random(), y
-
-
-class JitteredData(Data):
-    def setup(self, stage):
-        self.points = Jittered()
-
-
 def check(capsys, status, **parts):
     named = {key: f"{kind.__module__}.{kind.__name__}" for key, kind in parts.items()}
     assert main(["check", *flags(PLAIN | named)]) == status
@@ -86,18 +83,26 @@ def test_sound_code_passes(model, capsys):
     assert check(capsys, 0, model=model).count("ok  ") == 3
 
 
+@pytest.mark.filterwarnings("ignore:'set_vital' is deprecated")
+def test_a_stateful_loader_and_a_monitor_of_the_machine_raise_no_alarm(cli):
+    data = {"data": "tests.stateful.StatefulData", "data.kind": "torchdata", "trainer.limit_train_batches": 3}
+    assert "FAULT" not in cli("check", *flags(PLAIN | data | {"trainer.callbacks": "DeviceStatsMonitor"}))
+
+
 @pytest.mark.parametrize(
     ("parts", "findings"),
     [
-        ({"model": Replaying}, ["the loss differs first", "on_save_checkpoint", "Replaying.buffer"]),
-        ({"data": JitteredData}, ["of epoch 1 differs first", "Jittered.rng"]),
+        ({"model": Replaying}, ["the loss differs first", "on_save_checkpoint"]),
+        ({"model": Drawing}, ["`resume` refuses", "model.weights"]),
+        ({"model": Moody}, ["two unbroken runs differ", "the logged sentiment"]),
+        ({"trainer.callbacks": CheckpointNoise}, ["two unbroken runs differ"]),
         ({"model": Unseeded}, ["two unbroken runs differ", "the loss"]),
         (
             {"model": Forgetful},
             ["left_out\n       no optimizer has it", "unused.bias\n       the loss does not depend"],
         ),
     ],
-    ids=["replay_buffer", "own_generator", "unseeded", "never_updated"],
+    ids=["global_buffer", "generator", "logged", "callback", "unseeded", "never_updated"],
 )
 def test_a_fault_is_named_with_its_cure(parts, findings, capsys):
     printed = check(capsys, 1, **parts)

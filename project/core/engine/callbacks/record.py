@@ -156,6 +156,10 @@ class Record(CoreCallback):
         self.waited = 0 if better else self.waited + 1
         return better
 
+    def latest_is_best(self, trainer: Trainer) -> bool:
+        best_step = self.results["best_step"]
+        return best_step is None or (best_step == trainer.global_step and not self.waited)
+
     @property
     def out_of_patience(self) -> bool:
         return self.monitor.patience is not None and self.waited >= self.monitor.patience
@@ -183,7 +187,7 @@ class Record(CoreCallback):
             about = {"step": trainer.global_step if step is None else step, "metrics": best or self.results["final"]}
             about |= {"monitor": self.monitor.name, "mode": self.monitor.mode, "score": best.get(self.monitor.name)}
             with suppress(InputError):  # checkpoints may be turned off
-                self.logger.log_checkpoint(runs.RunFolder(self.path).checkpoint(), about)
+                self.logger.log_checkpoint(runs.RunFolder(self.path).checkpoint(), about, self.config["weights_only"])
         self._close(trainer, module, "finished")
 
     def abandon(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:

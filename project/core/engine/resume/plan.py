@@ -14,6 +14,7 @@ from ...settings.config import Config, resolve
 from ..callbacks.record import Record
 from ..made_of import say_changed_code
 from ..training import Training
+from .new_length import epoch_length
 
 LIMITS = {"trainer.max_steps", "trainer.max_epochs", "trainer.max_time", "patience"}
 LOST = "the run's position in its data would be lost"
@@ -66,6 +67,10 @@ class Plan:
         """Whether an early stop still holds, as nothing that could have caused it has changed."""
         return not self.changed.keys() & {*LIMITS, "trainer.callbacks"}
 
+    @property
+    def new_length(self) -> bool:
+        return bool(self.changed.keys() & {"trainer.max_steps", "trainer.max_epochs"})
+
     def refuse(self, key: str, reason: str | None) -> None:
         if reason:
             raise InputError(
@@ -101,10 +106,7 @@ class Plan:
         trainer, changed = training.trainer, self.changed
         checkpoint = training.start.checkpoint.content if training.start.checkpoint else {}
         step = checkpoint.get("global_step", 0)
-        per_epoch = checkpoint.get("callbacks", {}).get("Steps", {}).get("per_epoch", 0)
-        windows = checkpoint.get("resume", {}).get("position", {}).get("windows")
-        if windows and not training.model.automatic_optimization:
-            per_epoch *= max(round(step / windows), 1)
+        per_epoch = epoch_length(checkpoint, training.model)
         ends = {"trainer.max_steps": trainer.max_steps, "trainer.max_epochs": (trainer.max_epochs or -1) * per_epoch}
         ends = {key: end for key, end in ends.items() if end > 0}
         for key in ends.keys() & changed.keys():

@@ -2,11 +2,10 @@
 
 import copy
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache
 from typing import Any
 
 import torch
-from lightning import Callback, LightningDataModule, LightningModule
+from lightning import LightningModule
 from lightning.pytorch.trainer.states import TrainerFn
 from lightning_utilities import apply_to_collection
 from torch import Tensor
@@ -15,16 +14,22 @@ from ... import migrations
 from ...callback import CoreCallback
 from ...errors import InputError
 from ...protocols import described, traits
-from ..internals import MODULE_INTERNALS, Trainer, position_in
-from .attributes import Attributes, Saved
+from ...runs.terminal import notice
+from ..internals import Trainer, position_in
+from ..start import Start
 from .position import Position
+from .watch import CURE, Snapshot
+
+LARGE = 2**28  # bytes of such state that are worth a word
 
 
 @dataclass
 class RankState:
     """What each rank has of its own. A checkpoint holds these fields, under `resume` and `ranks`."""
 
-    attributes: Saved = field(default_factory=dict)
+    objects: Snapshot | None = None  # what has changed in the user's
+    at_loading: Snapshot | None = None  # the same, as the training loaders were made
+    at_validation: Snapshot | None = None  # and as persistent workers for validation were started
     loaders: list[dict[str, Any]] = field(default_factory=list)
     logged: list[dict[str, Any]] = field(default_factory=list)  # the sums behind `self.log`
     metrics: dict[str, Tensor] = field(default_factory=dict)  # `trainer.callback_metrics`
@@ -34,24 +39,13 @@ class RankState:
     gradients: dict[str, Tensor] = field(default_factory=dict)  # of a module that may be accumulating by hand
 
 
-@cache
-def lightnings_own() -> frozenset[str]:
-    return frozenset({*vars(LightningModule()), *vars(LightningDataModule()), *MODULE_INTERNALS} - {"training"})
-
-
-def keeps_no_state(callback: Callback) -> bool:
-    """Whether this is a user's callback, and has no `state_dict`."""
-    ours = isinstance(callback, CoreCallback) or type(callback).__module__.partition(".")[0] == "lightning"
-    return not ours and type(callback).state_dict is Callback.state_dict
-
-
 class ResumeState(CoreCallback):
-    """`stays_stopped` says whether a run that had been told to stop early still does."""
-
-    def __init__(self, accumulation: int, stays_stopped: bool) -> None:
-        self.accumulation, self.stays_stopped = accumulation, stays_stopped
+    def __init__(self, accumulation: int, start: Start) -> None:
+        self.accumulation, self.stays_stopped, self.inexact = accumulation, start.stays_stopped, start.inexact
+        self.new_length = start.new_length
         self.checkpoint: dict[str, Any] | None = None  # that the fit goes on from, until it is restored
         self.latest: dict[str, Any] = {}  # what `capture` or that checkpoint last had
+        self.said: set[str] = set()
 
     def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn == TrainerFn.FITTING and not trainer.only_tuning:
@@ -59,29 +53,24 @@ class ResumeState(CoreCallback):
             self.checkpoint = checkpoint
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        """Attributes are saved once they differ from what they are now."""
-        owners: dict[str, Any] = {f"model.{name}": part for name, part in module.named_modules()}
-        owners |= {"hparams": module.hparams, "data": trainer.datamodule}
-        owners |= {f"callback.{own.state_key}": own for own in trainer.callbacks if keeps_no_state(own)}
-        self.attributes = Attributes(owners, lightnings_own())
+        trainer.watch.accept(part._buffers for part in module.modules())
 
     def capture(self, trainer: Trainer, position: Position, row: dict[str, float]) -> None:
         """Every rank must call this. The result is `latest`."""
-        module = trainer.lightning_module
+        module, epoch_ends = trainer.lightning_module, position.ends_epoch or not position.batches
         own = RankState(
-            attributes=self.attributes.changed(),
-            loaders=[
-                loader.before_latest
-                if trainer.fetched_ahead and position.batches
-                else loader.state(not position.batches)
-                for loader in trainer.resumable_loaders
-            ],
+            objects=trainer.watch.snapshot(),
+            at_loading=trainer.at_loading,
+            at_validation=trainer.validation_loop.at_fork,
+            loaders=[loader.state(epoch_ends, trainer.fetched_ahead > 0) for loader in trainer.resumable_loaders],
             logged=trainer.logged_so_far(),
             metrics=dict(trainer.callback_metrics),
             row=dict(row),
             buffers=dict(module.named_buffers()) if trainer.global_rank else {},
             syncs_buffers=trainer.syncs_buffers,
         )
+        if trainer.is_global_zero:
+            self.warn(own)
         if not module.automatic_optimization:
             own.gradients = {name: p.grad for name, p in module.named_parameters() if p.grad is not None}
         # Sharded ones are one tensor for all ranks, which the strategy gathers as it saves.
@@ -93,20 +82,39 @@ class ResumeState(CoreCallback):
         frozen = [name for name, parameter in module.named_parameters() if not parameter.requires_grad]
         self.latest = {"position": asdict(position), "ranks": ranks, "frozen": frozen, "gradients": shared}
 
+    def warn(self, own: RankState) -> None:
+        for snapshot in filter(None, [own.objects, *(loader["at_start"] for loader in own.loaders)]):
+            refused = "has changed, and no checkpoint can hold it, so `resume` will refuse unless a hook makes it again"
+            lines = {name: f"{name} {refused}; {CURE}" for name in snapshot["lost"]}
+            if (size := len(snapshot["bytes"])) > LARGE:
+                name, cure = snapshot["largest"], "if it is only a cache, list it in the class's `not_state`"
+                lines[name] = f"each checkpoint holds {size / 2**30:.1f} GiB of attributes, above all {name}; {cure}"
+            for name in lines.keys() - self.said:
+                self.said.add(name)
+                notice(lines[name])
+
     def go_to(self, trainer: Trainer) -> None:
-        """The first half of restoring: before the loaders are made, which may depend on the epoch and on attributes."""
+        """The first half of restoring: the loaders are made again, as in the epoch and with the attributes of then."""
         if self.checkpoint is None:
             return
         saved = self.latest = self.checkpoint.get("resume", {})  # stock Lightning's checkpoints have none
         position = Position(**saved["position"]) if saved else position_in(self.checkpoint, self.accumulation)
         self.position = position.with_accumulation(self.accumulation)
-        self.attributes.restore(own_part(trainer, saved).attributes, trainer.strategy.root_device)
+        own, watch = own_part(trainer, saved), trainer.watch
+        if self.new_length and own.objects:  # such as `self.total_steps`, which the hooks are to work out anew
+            watch.left_alone = {(path, name) for path, name in own.objects.get("from_start", [])}
+        by_load_hooks = watch.snapshot()
+        if own.at_loading:
+            watch.restore(own.at_loading)
         trainer.go_to(self.position)
+        for snapshot in filter(None, [by_load_hooks, own.objects]):  # for `on_train_start` to see
+            watch.restore(snapshot, only_add=True)
 
     def restore(self, trainer: Trainer, row: dict[str, float]) -> Position | None:
         """The second half, after `on_train_start`. It fills `row`, and returns None if there is no checkpoint."""
         checkpoint, self.checkpoint = self.checkpoint, None
         if checkpoint is None:
+            trainer.watch.note_remade()
             return None
         module, device = trainer.lightning_module, trainer.strategy.root_device
         saved, position = self.latest, self.position
@@ -114,7 +122,9 @@ class ResumeState(CoreCallback):
         check_epoch_length(trainer, checkpoint, self.accumulation)
         if position.batches or position.epoch and saved.get("ranks"):  # else attributes could not be put back
             replay_epoch_start(trainer, position.epoch - (not position.batches), checkpoint)
-        self.attributes.restore(own.attributes, device)
+        trainer.watch.note_remade()
+        self.restore_objects(trainer, own)
+        trainer.watch.left_alone = set()
         gradients = own.gradients or saved.get("gradients", {})
         for name, parameter in module.named_parameters():
             if "frozen" in saved:
@@ -125,15 +135,34 @@ class ResumeState(CoreCallback):
             module.get_buffer(name).copy_(values)
         if own.syncs_buffers is False:
             trainer.skip_buffer_sync()
-        states = own.loaders or [loader.state_after(position.batches) for loader in trainer.resumable_loaders]
-        for loader, state in zip(trainer.resumable_loaders, states, strict=True):
-            loader.restore(state)
         trainer.go_on_logging(own.logged)
         trainer.callback_metrics.update({name: value.to(device) for name, value in own.metrics.items()})
         trainer.should_stop = position.stopping and self.stays_stopped
         row.clear()
         row.update(own.row)
         return position
+
+    def restore_objects(self, trainer: Trainer, own: RankState) -> None:
+        """The loaders first, since reading up to their position changes what they hold."""
+        position, loaders = self.position, trainer.resumable_loaders
+        faults = []
+        if own.objects and any(root.startswith("val_") for root in own.objects["roots"]):
+            faults += trainer.validation_loop.restore(own.at_validation)
+        states = (
+            own.loaders
+            if len(own.loaders) == len(loaders)
+            else [each.state_after(position.batches) for each in loaders]
+        )
+        for loader, state in zip(loaders, states, strict=True):
+            faults += loader.restore(state, position.epoch, position.batches > 0, self.inexact.allowed)
+        if own.objects:
+            faults += trainer.watch.restore(own.objects)
+        if trainer.world_size > 1:
+            ranks = [faults] * trainer.world_size
+            torch.distributed.all_gather_object(ranks, faults)
+            faults = [fault for rank in ranks for fault in rank]
+        for fault in dict.fromkeys(faults):
+            self.inexact.because(fault)
 
 
 def own_part(trainer: Trainer, saved: dict[str, Any]) -> RankState:
