@@ -26,15 +26,21 @@ def usual_mode(name: str) -> str | None:
 def read_curves(path: Path, metrics: Collection[str], x: str = "step") -> dict[str, np.ndarray]:
     """For each of these metrics that was logged, rows of step, `x` (NaN where it is missing) and value."""
     numbers = {metric: array("d") for metric in metrics}
-    quoted = [json.dumps(metric) for metric in metrics]
+    keys = {name: f"{json.dumps(name)}:" for name in ("step", x, *metrics)}
     with suppress(FileNotFoundError), (path / "metrics.jsonl").open(encoding="utf-8", errors="replace") as file:
         for line in file:
-            if any(name in line for name in quoted):  # parsing is what takes the time
-                with suppress(ValueError):  # a row that a crash tore
-                    row = json.loads(line)
-                    for metric in row.keys() & metrics:
-                        numbers[metric].extend((row["step"], row.get(x, math.nan), row[metric]))
+            for metric, found in numbers.items():
+                if keys[metric] in line and line.startswith("{") and line.rstrip().endswith("}"):  # or a crash tore it
+                    found.extend([number_after(keys[name], line) for name in ("step", x, metric)])
     return {metric: thinned(np.frombuffer(found).reshape(-1, 3)) for metric, found in numbers.items() if found}
+
+
+def number_after(key: str, row: str) -> float:
+    """A row is flat, and holds only numbers. Parsing all of them would take most of the time of a figure."""
+    try:
+        return float(row.partition(key)[2].partition(",")[0].rstrip("}\n"))
+    except ValueError:
+        return math.nan
 
 
 def thinned(points: np.ndarray) -> np.ndarray:

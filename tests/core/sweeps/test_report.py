@@ -14,6 +14,7 @@ from scipy import stats as scipy
 
 import project
 from project.core.runs.folder import write_config
+from project.core.runs.metrics import read_curves
 from project.core.settings.compose import nest
 from project.core.sweeps.compare import Comparison
 from project.core.sweeps.figure import draw
@@ -184,6 +185,16 @@ def test_a_plot_takes_less_memory_than_the_file_of_metrics(plot):
     tracemalloc.stop()
     assert peak < (folder / "metrics.jsonl").stat().st_size / 2
     assert line.get_xydata().sum(axis=1) == pytest.approx(30_001)
+
+
+def test_curves_are_what_json_reads_without_a_torn_row():
+    names = ["loss", "val/loss", "loss: 1, é}", "loss_2"]
+    rows = [{"step": step} | {name: (-7.3) ** (step - 9 * n) for n, name in enumerate(names)} for step in range(9)]
+    Path("metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows) + json.dumps(rows[0])[:-3])
+    found = read_curves(Path(), [*names, "absent"], "loss_2")
+    assert {name: curve.tolist() for name, curve in found.items()} == {
+        name: [[row["step"], row["loss_2"], row[name]] for row in rows] for name in names
+    }
 
 
 def test_python_writes_the_commands_table_and_figure(cli):
