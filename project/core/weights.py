@@ -1,14 +1,48 @@
-"""Starting from trained weights: saying what was loaded, and refusing when that is too little."""
+"""Trained weights: loading them without spare copies, saying what was loaded, and refusing when that is too little."""
 
-from collections.abc import Collection, Iterable, Mapping
+import copy
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from .errors import InputError
 
 TRAINED, AVERAGED = "network.", "averaged."  # how the names in a task's `state_dict` begin
+_TO_BE_LOADED: ContextVar[Collection[str]] = ContextVar("to_be_loaded", default=())
+
+
+@contextmanager
+def to_be_loaded(names: Collection[str]) -> Iterator[None]:
+    """Around the making of a model that will get these entries of its `state_dict` from a checkpoint."""
+    token = _TO_BE_LOADED.set(names)
+    try:
+        yield
+    finally:
+        _TO_BE_LOADED.reset(token)
+
+
+def copy_for_average(network: nn.Module) -> nn.Module:
+    """Its parameters that are `to_be_loaded` stay unwritten, and so take no memory until then."""
+    blank = {
+        id(parameter): nn.Parameter(torch.empty_like(parameter), requires_grad=False)
+        for name, parameter in network.named_parameters()
+        if AVERAGED + name in _TO_BE_LOADED.get() and type(parameter) is nn.Parameter
+    }
+    return copy.deepcopy(network, blank).requires_grad_(False)
+
+
+def use_in_place(model: nn.Module, weights: Mapping[str, Any]) -> None:
+    """Point the parameters at a mapped file's tensors. Loading then copies nothing, and what is unused stays on disk."""
+    for name, parameter in model.named_parameters():
+        if type(parameter) is nn.Parameter and isinstance(stored := weights.get(name), Tensor):
+            own, theirs = ((each.shape, each.stride(), each.dtype, each.device) for each in (parameter, stored))
+            if own == theirs:
+                parameter.data = stored
 
 
 def layer_of(name: str) -> str:

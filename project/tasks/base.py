@@ -1,6 +1,5 @@
 """What a task defines. Exact weighting, the average and exact evaluation are callbacks that it brings along."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import cached_property
@@ -23,7 +22,7 @@ from project.core.task.optimizers import Scheduler, freeze_parameters, grouped_o
 from project.core.task.scores import Scoring
 from project.core.task.training import Updates, Weighting
 from project.core.task.traits import TaskTraits, why_fixed
-from project.core.weights import head_of
+from project.core.weights import copy_for_average, head_of
 from project.networks.layers import allow_single_rows
 from project.optim import EMA, Muon, Schedule, parameter_groups
 
@@ -78,7 +77,7 @@ class Task(TaskInterface, LightningModule):
         self.network.register_load_state_dict_pre_hook(take_stored_shapes)
         allow_single_rows(self.network)
         self.frozen_norms = freeze_parameters(self.network, freeze or [])
-        self.averaged = copy.deepcopy(self.network).requires_grad_(False) if average else None
+        self.averaged = copy_for_average(self.network) if average else None
         for name, values in (("mean", info.mean or [0.0]), ("std", info.std or [1.0])):
             self.register_buffer(name, 255 * torch.tensor(values).view(-1, 1, 1), persistent=False)
         self.updates = 0  # optimizer steps that the fp16 scaler did not skip

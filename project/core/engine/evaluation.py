@@ -18,6 +18,7 @@ from ..runs import folder as runs
 from ..settings.compose import Settings, Source, compose, differences, flatten, merge
 from ..settings.config import resolve
 from .callbacks.record import Record
+from ..weights import to_be_loaded, use_in_place
 from .checkpoint_io import Checkpoint, fitting_weights
 from .flags import ONE_DEVICE, check_flags, with_launcher, with_usable_precision
 from .given import check_given
@@ -108,7 +109,7 @@ class Weights:
         check_flags(config)
         if self.run:
             check_given(self.run, config, verb, open_data)
-        checkpoint = Checkpoint.read(self.path, config["weights_only"])
+        checkpoint = Checkpoint.read(self.path, config["weights_only"], mmap=verb == "predict")
         content = checkpoint.content
         stored = DataInfo.of(content.get("data") or content.get("hyper_parameters", {}).get("info"))
         stored = stored or (DataInfo.of(self.run.data) if self.run else None)
@@ -116,7 +117,8 @@ class Weights:
             raise InputError(f"{self.path} was not written by this package; give a checkpoint from a run folder")
 
         data = make_data(config, self.run, stored, weights=self.path, evaluating=True)
-        model = make_model(config, stored)
+        with to_be_loaded(content["state_dict"]):
+            model = make_model(config, stored)
         home = runs.run_around(self.path)  # with --ckpt_path, the record is asked as well, but nothing is stored
         run = self.run or (runs.RunFolder(home) if home else None)
         if run:
@@ -126,6 +128,8 @@ class Weights:
         callbacks = [callback for callback in trainer.callbacks if not isinstance(callback, WeightAveraging)]
         trainer.callbacks = [LateLoad(checkpoint), *callbacks]
         if not builds_late(model):
+            if verb == "predict":
+                use_in_place(model, content["state_dict"])
             load_weights(model, checkpoint)
         ours = described(data)
         if open_data and stored and ours:

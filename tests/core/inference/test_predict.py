@@ -294,3 +294,17 @@ def test_held_out_samples_are_named_as_in_their_source(recipe, files):
     held_out, whole = (frame.set_index(frame.columns[0]) for frame in (held_out, whole))
     assert len(held_out) < len(whole)
     pd.testing.assert_frame_equal(held_out, whole.loc[held_out.index], atol=1e-5)
+
+
+def test_predicting_uses_the_checkpoints_weights_where_they_lie_and_leaves_them_as_they_are(files):
+    run = project.fit("table_regressor", small("table_regressor", files) | {"trainer.max_steps": 3})
+    weights = Weights.of_run(run.path, "best", {})
+    before, stored = weights.path.read_bytes(), torch.load(weights.path)["state_dict"]
+    model = weights.restore().model
+    torch.testing.assert_close(model.state_dict(), stored, rtol=0, atol=0)
+    starts = [parameter.data_ptr() for parameter in model.parameters()]
+    assert all(not parameter.untyped_storage().resizable() for parameter in model.parameters())  # as mapped ones are
+    assert max(starts) - min(starts) < len(before)
+    for parameter in model.parameters():
+        parameter.data.zero_()
+    assert weights.path.read_bytes() == before
