@@ -22,7 +22,7 @@ def write_long(path: str) -> None:
         columns |= {f"real_{n}": np.where(rng.random(BLOCK) < 0.02, np.nan, rng.normal(size=BLOCK)) for n in range(34)}
         columns |= {f"count_{n}": rng.poisson(10**n, BLOCK) for n in range(5)}
         columns |= {f"kind_{n}": np.char.add("type ", rng.integers(2 << n, size=BLOCK).astype(str)) for n in range(8)}
-        columns["day"] = np.datetime64("2020-01-01") + rng.integers(2000, size=BLOCK)
+        columns["day"] = (np.datetime64("2020-01-01") + rng.integers(2000, size=BLOCK)).astype(str)
         columns["target"] = rng.choice(["yes", "no"], BLOCK)
         pd.DataFrame(columns).round(6).to_csv(path, index=False, mode="a" if first else "w", header=not first)
 

@@ -17,8 +17,8 @@ from ..protocols import Described, builds_late, described, has_loader, traits
 from ..runs import folder as runs
 from ..settings.compose import Settings, Source, compose, differences, flatten, merge
 from ..settings.config import resolve
-from .callbacks.record import Record
 from ..weights import to_be_loaded, use_in_place
+from .callbacks.record import Record
 from .checkpoint_io import Checkpoint, fitting_weights
 from .flags import ONE_DEVICE, check_flags, with_launcher, with_usable_precision
 from .given import check_given

@@ -1,5 +1,6 @@
 """The cells of one column as names, numbers, booleans or dates. How a cell is read never depends on its neighbours."""
 
+import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -13,6 +14,9 @@ from project.core.errors import InputError
 BOOLEANS = dict.fromkeys(["true", "yes", "1"], 1.0) | dict.fromkeys(["false", "no", "0"], 0.0)
 NUMBER = {mark: rf"[-+]?([0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)([eE][-+]?[0-9]+)?" for mark in ".,"}
 OTHER_MARK = {".": ",", ",": "."}
+BARE = {mark: re.compile(pattern) for mark, pattern in NUMBER.items()}
+THOUSANDS = {mark: re.compile(f"[ '{other}]") for mark, other in OTHER_MARK.items()}
+GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}({THOUSANDS[mark].pattern}\d{{3}})+([{mark}]\d+)?") for mark in ".,"}
 CURRENCY = re.compile(r"\s?[$€£¥₹]\s?")
 WHOLE = re.compile(r"^(-?\d+)[.,](00?|0000+)$")  # but 1,000 may be a thousand
 PADDED = re.compile(r"(-?)0*(\d+)(?:(?:\.|,(?!\d{3}$))(\d*?)0*)?")  # a sign and digits, without zeros at the ends
@@ -115,17 +119,17 @@ def places(texts: Sequence[str], names: Sequence[str], by_value: bool = False) -
 
 def number(text: str, decimal: str) -> float:
     """NaN if the text is none with this decimal mark. It may have thousands marks, and a currency or percent sign."""
+    if BARE[decimal].fullmatch(text):
+        return float(text.replace(",", "."))
     text = CURRENCY.sub("", tidy(text).replace("\N{MINUS SIGN}", "-"))
     exponent = "e-2" if text.endswith("%") else ""
-    text, thousands = text.removesuffix("%").rstrip(), f"[ '{OTHER_MARK[decimal]}]"
-    if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({thousands}\d{{3}})+([{decimal}]\d+)?", text):
-        text = re.sub(thousands, "", text)
-    text += exponent
-    return float(text.replace(",", ".")) if re.fullmatch(NUMBER[decimal], text) else np.nan
+    text = text.removesuffix("%").rstrip()
+    text = (THOUSANDS[decimal].sub("", text) if GROUPED[decimal].fullmatch(text) else text) + exponent
+    return float(text.replace(",", ".")) if BARE[decimal].fullmatch(text) else np.nan
 
 
 def is_number(text: str) -> bool:
-    return any(not np.isnan(number(text, mark)) for mark in ".,")
+    return any(not math.isnan(number(text, mark)) for mark in ".,")
 
 
 def numbers(column: pd.Series, decimal: str) -> np.ndarray:
@@ -150,7 +154,7 @@ def mark_shown(column: pd.Series) -> str | None:
         return None
     sample = column.iloc[:: len(column) // 100 + 1].tolist()
     marked = [cell for cell in sample if isinstance(cell, str) and ("." in cell or "," in cell)]
-    point, comma = (sum(not np.isnan(number(text, mark)) for text in marked) for mark in ".,")
+    point, comma = (sum(not math.isnan(number(text, mark)) for text in marked) for mark in ".,")
     return None if point == comma or max(point, comma) <= len(marked) / 2 else "." if point > comma else ","
 
 
