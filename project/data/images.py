@@ -113,8 +113,7 @@ class ImageData(KnownSamples):
         indices = dict(zip(labels, np.split(np.arange(len(y)), ends[:-1]), strict=True))
         hashes = cached(self.home, f"hashes-{key}", lambda folder: np.save(folder / "all.npy", sample_hashes(x)))
         inputs = {name: np.load(hashes / "all.npy")[part] for name, part in indices.items()}
-        targets = {name: y[part] for name, part in indices.items()}
-        parts = self.divide_samples(inputs, targets, self.to_hold_out(labels), self.split_seed)
+        parts = self.divide_samples(inputs, y[indices["train"]], self.to_hold_out(labels), self.split_seed)
         indices |= {name: indices["train"][part] for name, part in parts.items()}
         splits: dict[str, Any] = {
             name: Arrays(x, y, indices[name]) for name in ("train", "val", "test") if name in indices

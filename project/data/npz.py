@@ -88,10 +88,11 @@ class Npz(KnownSamples):
         return splits
 
     def divided_splits(self, given: dict[str, Arrays]) -> dict[str, Arrays]:
-        inputs, y = {name: sample_hashes(one.x) for name, one in given.items()}, {n: one.y for n, one in given.items()}
-        parts = self.divide_samples(inputs, y, {} if "val" in given else {"val": self.val_fraction}, self.split_seed)
-        cut = {name: Arrays(given["train"].x, y["train"], indices) for name, indices in parts.items()}
-        return given | cut | ({} if "val" in parts else {"train": given["train"]})
+        inputs, whole = {name: sample_hashes(one.x) for name, one in given.items()}, given["train"]
+        fractions = {} if "val" in given else {"val": self.val_fraction}
+        parts = self.divide_samples(inputs, whole.y, fractions, self.split_seed)
+        cut = {name: Arrays(whole.x, whole.y, indices) for name, indices in parts.items()}
+        return given | cut | ({} if "val" in parts else {"train": whole})
 
     def assemble(self, path: Path, names: list[str], pairs: dict[str, tuple[str, str]]) -> tuple[DataInfo, Any]:
         splits, classes = self.read(path, pairs), None

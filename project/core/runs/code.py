@@ -7,6 +7,7 @@ and neither do `core/` and the ways into it.
 import ast
 import io
 import os
+import stat
 import sys
 import sysconfig
 import zipfile
@@ -32,31 +33,38 @@ REST = "template.zip"  # the whole package in one file, as a sweep would otherwi
 Contents = dict[str, tuple[bytes, bool]]  # by path: a file to store, and whether everyone may read it
 
 
-def syntax(node: Any) -> Any:
-    """Without docstrings, and without the empty fields that a newer Python adds."""
-    if isinstance(node, list):
-        return [syntax(one) for one in node if not (isinstance(one, ast.Expr) and isinstance(one.value, ast.Constant))]
-    if isinstance(node, ast.AST):
-        fields = {name: syntax(value) for name, value in ast.iter_fields(node) if value is not None}
-        return type(node).__name__, {name: value for name, value in fields.items() if value != []}
-    return node
-
-
 @lru_cache(512)
 def parsed(source: bytes) -> tuple[str, list[str]]:
-    """A module's digest, and the names that it imports, also inside functions."""
+    """A digest of a module's syntax tree, and the names that it imports, also inside functions.
+
+    Docstrings are left out, and so are the empty fields that a newer Python adds.
+    """
     try:
-        tree = ast.parse(source)
+        nodes: list[Any] = [ast.parse(source)]
     except (SyntaxError, ValueError):  # it is being edited
         return short_hash(source), []
-    names = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
+    words: list[object] = []
+    names: list[str] = []
+    for node in nodes:
+        if not isinstance(node, ast.AST):
+            words.append(node)
+            continue
+        words.append(type(node).__name__)
+        for field in node._fields:
+            value = getattr(node, field)
+            if type(value) is not list:
+                value = [] if value is None else [value]
+            elif field == "body" and value and type(value[0]) is ast.Expr and type(value[0].value) is ast.Constant:
+                value = value[1:]
+            if value:
+                words += field, len(value)
+                nodes += value
+        if type(node) is ast.Import:
             names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
+        elif type(node) is ast.ImportFrom:
             base = "." * node.level + (node.module or "")
             names += [base, *(f"{base}{'.' if node.module else ''}{alias.name}" for alias in node.names)]
-    return short_hash(syntax(tree)), names
+    return short_hash(words), names
 
 
 @cache
@@ -180,20 +188,20 @@ def script_file() -> Path | None:
     return script if script.is_file() and not installed else None
 
 
+@cache
 def packed_package() -> tuple[bytes, bool]:
-    files = [*PACKAGE.rglob("*.py"), *PACKAGE.glob(RECORD)]
-    files = sorted(file for file in files if "_template" not in file.relative_to(PACKAGE).parts and file.is_file())
-    return packed(tuple((file, file.stat().st_ctime_ns) for file in files))
-
-
-@lru_cache(1)
-def packed(stamped: tuple[tuple[Path, int], ...]) -> tuple[bytes, bool]:
-    buffer = io.BytesIO()
+    """As it was at this process's first run. What has been edited and reloaded since is stored beside it."""
+    buffer, public = io.BytesIO(), is_public(PACKAGE / "__init__.py")
     with zipfile.ZipFile(buffer, "w") as archive:
-        for file, _ in stamped:
-            member = zipfile.ZipInfo(file.relative_to(PACKAGE.parent).as_posix())  # undated, so equal code is equal
-            archive.writestr(member, file.read_bytes(), zipfile.ZIP_DEFLATED, 1)
-    return buffer.getvalue(), all(is_public(file) for file, _ in stamped)
+        for folder, inner, names in os.walk(PACKAGE):
+            inner[:] = sorted(set(inner) - {"_template", "__pycache__"})
+            public &= bool(os.stat(folder).st_mode & stat.S_IXOTH)
+            for name in sorted(name for name in names if name.endswith(".py") or name == RECORD):
+                with suppress(OSError), open(os.path.join(folder, name), "rb") as file:  # a link may lead nowhere
+                    public &= bool(os.fstat(file.fileno()).st_mode & stat.S_IROTH)
+                    member = zipfile.ZipInfo(f"{PACKAGE.name}{folder[len(str(PACKAGE)) :]}/{name}")  # undated
+                    archive.writestr(member, file.read(), zipfile.ZIP_DEFLATED, 1)
+    return buffer.getvalue(), public
 
 
 def store(contents: Contents, folder: Path) -> None:

@@ -30,7 +30,7 @@ JOB_CODE = "job_code"  # in the folder of what was submitted to a cluster: the c
 STARTING = ".starting"  # in a run's folder from its first file until its config.yaml
 # What a run may write there
 WRITTEN = ["metadata.json", "data.json", "summary.json", "metrics.jsonl", RECORD, EVALUATIONS, "curves.png"]
-WRITTEN += ["rows.npz", "passages.npz", "trained.npy"]
+WRITTEN += ["rows.npz", "samples.npz", "passages.npz", "trained.npy"]
 WRITTEN += ["checkpoints/best.ckpt", "checkpoints/last.ckpt", "code/*", "evaluations/*", "media/*"]
 WRITTEN += [f"{split}_{table}.csv" for split in ("val", "test") for table in ("confusion", "per_class", "sample")]
 

@@ -32,7 +32,7 @@ from .objects import array_digest
 from .record import Sketch, short_hash
 
 ENDS = [0, *(8 << power for power in range(11))]  # of the chunks, so that a shorter sketch compares with a longer one
-SECONDS, SLOW_SECONDS, ENOUGH = 0.02, 0.25, 512  # no chunk is begun after the first; with fewer samples, the second
+SECONDS, SLOW_SECONDS, ENOUGH = 0.01, 0.25, 512  # no chunk is begun after the first; with fewer samples, the second
 SUMS, VALUES = 8, 4096  # for each field of a chunk; and the most that is taken of one array
 # The tolerance, as a share of the values' spread. Another processor may resize a picture to other grey levels.
 ROUNDING, PICTURE_ROUNDING = 0.01, 0.05

@@ -139,8 +139,9 @@ class Comparison:
         for name in set(ignore) - {CODE, DATA, *keys}:
             raise InputError(f"--ignore takes `code` or a setting, not {name}{suggestion(name, [CODE, *keys])}")
         differing = differing_keys(configs, keys.keys() - set(ignore))
-        for config in configs:  # what is shown may leave the run's folder
-            config |= redacted({key: config[key] for key in differing if key in config})
+        shown = redacted([{key: config[key] for key in differing if key in config} for config in configs])
+        for config, without_secrets in zip(configs, shown, strict=True):
+            config |= without_secrets
         self.differing = differing_keys(configs, differing)
         metrics = [summary["main_metric"] for _, summary in self.runs.values() if summary["main_metric"]]
         self.main_metric: str | None = statistics.mode(metrics or [None])

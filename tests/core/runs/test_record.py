@@ -311,8 +311,8 @@ def test_the_stored_code_gives_the_runs_figure_again(cli):
     cli("test", "run")
     Path("mine.py").unlink()
     write("helper", HELPER.format("sin"))
-    shutil.copytree("run/code/0", "old")
-    shutil.unpack_archive("old/template.zip", "old")
+    shutil.unpack_archive("run/code/0/template.zip", "old")
+    shutil.copytree("run/code/0", "old", dirs_exist_ok=True)
     done = run_process(sys.executable, "-P", "-m", "project.cli", "test", "run", PYTHONPATH="old")
     assert done.returncode == 0 and "note:" not in done.stderr, done.stderr
     assert f"{run.summary['metrics']['test_loss']:.5g}" in done.stdout and len(run.evaluations) == 1
