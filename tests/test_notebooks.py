@@ -6,6 +6,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from nbclient import NotebookClient
 
 import project
 from project.core.settings.compose import ROOT
@@ -50,3 +51,19 @@ def test_a_run_shows_its_summary_and_curves_as_a_cells_result(monkeypatch):
     table, curves = shown
     assert float(table.loc["val/loss", "step 10"]) == pytest.approx(run.summary["final"]["val/loss"], rel=1e-4)
     assert "&lt;b&gt;: finished" in table._repr_html_() and curves._repr_png_().startswith(b"\x89PNG")
+
+
+def test_the_guides_day_runs_in_a_kernel_and_an_edited_class_is_another_setting():
+    guide = (ROOT / "docs/guides/notebooks.md").read_text()
+    define, train, *others = re.findall(r"(?s)```python\n(.*?)```", guide)
+    again = "project.fit(overrides={'trainer.max_epochs': 8, 'seed_everything': 1}, model=Net, **data)"
+    count = "print(len(project.compare('runs', by_seed=True)))"
+    cells = [define, train, *others, count, define.replace("mse_loss", "l1_loss"), again, count, "run.test()"]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+    NotebookClient(notebook, timeout=600, allow_errors=True).execute()
+    outputs = [cell.outputs for cell in notebook.cells]
+    (error,) = [output for cell in outputs for output in cell if output.output_type == "error"]
+    assert len(error.traceback) == 1 and ".test(model=..., train_dataloaders=..." in error.traceback[0]
+    assert [outputs[-5][0].text, outputs[-2][0].text] == ["2\n", "3\n"]
+    (picture,) = [output.data for output in outputs[1] if "image/svg+xml" in output.get("data", {})]
+    assert "step 100/100" in picture["text/plain"] and "python -m" not in nbformat.writes(notebook)
