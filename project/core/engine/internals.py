@@ -650,9 +650,12 @@ class ValidationLoop(EvaluationLoop):
     @override
     def teardown(self) -> None:
         """A traceback would keep the workers alive, and they do not obey the SIGTERM with which Python ends them."""
-        for batches in getattr(getattr(self._combined_loader, "_iterator", None), "iterators", ()):
+        in_use = getattr(getattr(self._combined_loader, "_iterator", None), "iterators", ())
+        for batches in [*in_use, *(loader._iterator for loader in self.persistent())]:
             if isinstance(batches, _MultiProcessingDataLoaderIter):
                 batches._shutdown_workers()
+        for loader in self.persistent():
+            loader._iterator = None
         super().teardown()
 
     @override

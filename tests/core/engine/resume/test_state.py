@@ -1,5 +1,6 @@
 """Under default settings a resume is exact, or it is refused."""
 
+import multiprocessing
 import threading
 
 import pytest
@@ -115,6 +116,7 @@ def test_persistent_workers_that_count_are_refused():
         project.fit([], DATA | PERSISTENT | {"data.kind": "counting", "run_dir": "run"})
     with pytest.raises(project.InputError, match="Counting counts something inside its workers"):
         project.resume("run")
+    assert not multiprocessing.active_children()
 
 
 @pytest.mark.parametrize("kind", ["endless", "buffered", "torchdata", "torchdata_stream"])
