@@ -61,6 +61,26 @@ class Annealing(L.Callback):
         batch[0].mul_(1 + len(annealer.history) / (3 + annealer.steps))
 
 
+class Hesitant(torch.optim.Optimizer):
+    """Its counter and its inner optimizer are in no `state_dict`."""
+
+    def __init__(self, parameters):
+        super().__init__(parameters, {"lr": 0.05})
+        self.inner, self.calls = torch.optim.Adam(self.param_groups), 0
+
+    def step(self, closure):
+        self.calls += 1
+        loss = closure()
+        if self.calls % 3:
+            self.inner.step()
+        return loss
+
+
+class Wrapping(Simple):
+    def configure_optimizers(self):
+        return Hesitant(self.parameters())
+
+
 class Jittered(Points):
     """With a generator of its own."""
 

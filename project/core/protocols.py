@@ -195,6 +195,5 @@ class Described(Protocol):
 
 
 def described(data: object) -> Described | None:
-    return (
-        cast(Described, data) if hasattr(data, "join_run") else None
-    )  # `isinstance` would read `info`, and so the data
+    """By one method, as `isinstance` would read `info`, and so the data."""
+    return cast(Described, data) if hasattr(data, "join_run") else None

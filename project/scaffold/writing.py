@@ -11,7 +11,6 @@ from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 
-import project
 from project.core.runs.git import GitError, git
 from project.core.settings.compose import PACKAGE, ROOT
 from project.core.template import RECORD, pack_base, template_version
@@ -41,7 +40,7 @@ def template_files(name: str) -> Files:
     return files
 
 
-MEMBERS = "|".join(sorted({path.stem for path in PACKAGE.iterdir()} | {*dir(project)}))
+MEMBERS = "|".join(sorted({path.stem for path in PACKAGE.iterdir()} | {*dir(sys.modules[OLD])}))
 # Only where the word means the package: it is also English, a W&B setting, and a table of pyproject.toml.
 THE_PACKAGE = re.compile(
     rf"""(?<![\w./-]){OLD}(?=\.(?:{MEMBERS})\b|/|\ import\ )(?!\.cli\ new\b)  # `new` is the template's alone

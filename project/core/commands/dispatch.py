@@ -55,7 +55,7 @@ def dispatch(commands: Commands, argv: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return 130
     except RuntimeError as error:
-        if "gloo" not in str(error):
+        if "gloo/transport/" not in str(error):  # torch has no class for it, and names the C++ file
             raise
         return report("another process of this job has ended; `resume` goes on from the last checkpoint", 1)
     except BrokenPipeError:

@@ -82,6 +82,10 @@ def is_own_module(name: str) -> bool:
 def is_outside(value: Any) -> bool:
     kind = type(value)
     package = str(kind.__module__).partition(".")[0]
+    if isinstance(value, io.StringIO | io.BytesIO | nn.Module):
+        return False
+    if str(kind.__module__).startswith("torch._dynamo."):
+        return True
     if isinstance(value, OUTSIDE) or (package in OUTSIDE_PACKAGES and kind not in PARTS):
         return True
     if isinstance(value, Callback):

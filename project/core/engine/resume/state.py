@@ -18,6 +18,7 @@ from ...runs.terminal import notice
 from ..internals import Trainer, position_in
 from ..start import Start
 from .position import Position
+from .roots import watch_optimizers
 from .watch import CURE, Snapshot
 
 LARGE = 2**28  # bytes of such state that are worth a word
@@ -95,6 +96,7 @@ class ResumeState(CoreCallback):
 
     def go_to(self, trainer: Trainer) -> None:
         """The first half of restoring: the loaders are made again, as in the epoch and with the attributes of then."""
+        watch_optimizers(trainer.watch, trainer)
         if self.checkpoint is None:
             return
         saved = self.latest = self.checkpoint.get("resume", {})  # stock Lightning's checkpoints have none

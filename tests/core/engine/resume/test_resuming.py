@@ -2,12 +2,15 @@ import json
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 
 import project
+from project.core.engine import checkpoint_io
 from project.core.runs import folder as runs
+from project.core.settings import schema
 
 from tests.helpers import assert_same_run, checkpoint, crashing_in, interrupted_in, rows
 
@@ -122,7 +125,7 @@ def test_a_finished_run_stays_as_it_is_until_its_limit_is_raised(cli, refused):
         ("model.optimizer", "torch.optim.Adam", "stored state"),
         ("model.average", "null", "average"),
         ("seed_everything", 1, "order of the data"),
-        ("data.samples", 60, "place in its data"),
+        ("data.samples", 60, "position in its data"),
         ("data.batch_size", 4, "add --data.batch_size 8"),
         ("trainer.devices", 2, "add --data.batch_size 4"),
         ("run_dir", "other", "own folder"),
@@ -173,10 +176,19 @@ def test_a_damaged_checkpoint_is_named(damage, refused):
     assert project.Run("run").summary["status"] == "interrupted"
 
 
+def test_settings_are_parsed_once_and_a_checkpoint_is_read_once(cli):
+    with mock.patch.object(schema, "parse", wraps=schema.parse) as parse:
+        stopped_run()
+        assert parse.call_count == 1
+        with mock.patch.object(checkpoint_io, "read_checkpoint", wraps=checkpoint_io.read_checkpoint) as read:
+            cli("resume", "run")
+    assert (parse.call_count, read.call_count) == (2, 1)
+
+
 def test_a_newer_format_is_named(refused):
     run = stopped_run()
-    Path("run/metadata.json").write_text(json.dumps(run.metadata | {"format": 2}))
-    assert "format 2, newer" in refused("resume", "run")
+    Path("run/metadata.json").write_text(json.dumps(run.metadata | {"format": 99}))
+    assert "format 99, newer" in refused("resume", "run")
 
 
 def test_a_change_of_the_code_is_named_and_one_of_the_shape_refused(cli, monkeypatch, capsys):

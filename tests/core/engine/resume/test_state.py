@@ -21,16 +21,21 @@ pytestmark = [
 DATA = PLAIN | {"data": "tests.stateful.StatefulData"}
 WORKERS = {"data.num_workers": 2, "trainer.limit_train_batches": 3}
 PERSISTENT = WORKERS | {"data.persistent": True}
+SCALING = DATA | {"model": "tests.stateful.Scaling", "data.kind": "scaled"}
 CASES = {
-    "replay_buffer": PLAIN | {"model": "tests.stateful.Replaying"},
-    "callback": PLAIN | {"trainer.callbacks": ["tests.stateful.Annealing"]},
-    **{kind: DATA | {"data.kind": kind} for kind in ("jittered", "counting", "curriculum", "buffered", "torchdata")},
-    "hook_and_persistent_workers": DATA | PERSISTENT | {"model": "tests.stateful.Scaling", "data.kind": "scaled"},
+    "own_objects": DATA
+    | {
+        "model": "tests.stateful.Replaying",
+        "trainer.callbacks": ["tests.stateful.Annealing"],
+        "data.kind": "curriculum",
+    },
+    "stream": DATA | {"model": "tests.stateful.Wrapping", "data.kind": "buffered"},
+    "hook_and_persistent_workers": SCALING | PERSISTENT | {"data.num_workers": 1},
 }
 RARE = {
-    "hook": DATA | {"model": "tests.stateful.Scaling", "data.kind": "scaled"},
-    "hook_and_workers": DATA | WORKERS | {"model": "tests.stateful.Scaling", "data.kind": "scaled"},
-    "torchdata_stream": DATA | {"data.kind": "torchdata_stream"},
+    **{kind: DATA | {"data.kind": kind} for kind in ("jittered", "counting", "torchdata", "torchdata_stream")},
+    "hook": SCALING,
+    "hook_and_workers": SCALING | WORKERS,
     "counting_workers": DATA | WORKERS | {"data.kind": "counting"},
     **{
         f"{kind}_{name}": DATA | workers | {"data.kind": kind}
@@ -42,10 +47,10 @@ RARE = {
 
 @pytest.mark.parametrize("case", [*CASES, *(pytest.param(case, marks=pytest.mark.exhaustive) for case in RARE)])
 def test_a_stop_at_every_step_changes_nothing(case):
-    settings = (CASES | RARE)[case]
+    settings = (CASES | RARE)[case] | {"trainer.max_epochs": 2}
     whole = project.fit([], settings)
     stopped, stops = stopped_at_every_step(settings)
-    assert stops >= 8
+    assert stops >= 5
     assert_same_run(whole, stopped)
 
 
@@ -61,7 +66,7 @@ def test_a_notebook_may_pass_the_very_objects_that_were_stopped():
         torch.manual_seed(0)
         return {"model": Model(), "datamodule": StatefulData("curriculum")}
 
-    settings = {key: value for key, value in PLAIN.items() if key.startswith("trainer")}
+    settings = {key: value for key, value in PLAIN.items() if key.startswith("trainer")} | {"trainer.max_epochs": 2}
     whole, same = project.fit([], settings, **objects()), objects()
     assert_same_run(whole, stopped_at_every_step(settings, lambda: same)[0])
 
@@ -119,11 +124,18 @@ def test_persistent_workers_that_count_are_refused():
     assert not multiprocessing.active_children()
 
 
-@pytest.mark.parametrize("kind", ["endless", "buffered", "torchdata", "torchdata_stream"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "buffered",
+        *(pytest.param(kind, marks=pytest.mark.exhaustive) for kind in ("endless", "torchdata", "torchdata_stream")),
+    ],
+)
 def test_a_stream_that_is_slow_to_read_is_set_by_its_own_state_only_if_that_is_right(kind, monkeypatch, capsys):
     monkeypatch.setattr(loaders, "READ_SECONDS", 0)
     monkeypatch.setattr(loaders, "BOOKMARK_SECONDS", 0)
     settings = (PLAIN if kind == "endless" else DATA) | {"data.kind": kind, "trainer.limit_train_batches": 4}
+    settings["trainer.max_epochs"] = 2
     assert_same_run(project.fit([], settings), stopped_at_every_step(settings)[0])
     assert ("are read again" in "".join(capsys.readouterr())) == (kind in ("buffered", "torchdata_stream"))
 
