@@ -16,8 +16,8 @@ from project.core.profiling.bench import peak_memory
 from benchmarks.timing import ON_CPU, python, within
 
 WORK = {"model.network.width": 2080, "model.network.blocks": 7, "model.optimizer": "torch.optim.AdamW"}
-WORK |= {"model.optimizer.fused": True, "data.samples": 1000, "data.batch_size": 8, "trainer.devices": 2}
-PLAN = {"trainer.max_steps": 3, "trainer.limit_val_batches": 1, "trainer.callbacks": f"{__name__}.Peaks"}
+WORK |= {"model.optimizer.fused": True, "data.samples": 1000, "data.batch_size": 8, "data.eval_batch_size": 8}
+PLAN = {"trainer.devices": 2, "trainer.max_steps": 3, "trainer.limit_val_batches": 2}
 LIBRARIES = psutil.Process().memory_info().rss  # a rank imports this file before it builds its model
 
 
@@ -36,6 +36,7 @@ class Peaks(StepCallback):
 
 def peaks(strategy: str) -> dict[str, list[int]]:
     settings = ON_CPU | WORK | PLAN | {"trainer.strategy": strategy, "run_dir": "run"}
+    settings["trainer.callbacks"] = f"{__name__}.Peaks"
     python("-m", "project.cli", "fit", "--config=deep_mlp", *(f"--{key}={value}" for key, value in settings.items()))
     found = {name: [int(Path(f"{name}-{rank}").read_text()) for rank in (0, 1)] for name in ("training", "saving")}
     found["state"] = [12 * json.loads(Path("run/summary.json").read_text())["parameters"]]  # weights and two moments

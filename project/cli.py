@@ -16,7 +16,10 @@ COMMANDS = {
     "export": ("project.core.commands.export", "write a model that loads without this package"),
     "sweep": ("project.core.commands.sweep", "train over a grid, random draws, a search or folds"),
     "submit": ("project.core.commands.submit", "queue a run or a sweep on SLURM"),
-    "tune": ("project.core.commands.tune", "find a learning rate, and the fastest split of the batch"),
+    "tune": (
+        "project.core.commands.tune",
+        "find a learning rate, the fastest split of the batch, and whether to compile",
+    ),
     "compare": ("project.core.commands.compare", "set runs side by side"),
     "bench": ("project.core.commands.bench", "measure training and inference throughput"),
     "new": ("project.scaffold.command", "write a renamed project of your own"),

@@ -163,16 +163,29 @@ class Muon(torch.optim.Optimizer):
 
     def _muon(self, params: list[Any], group: dict[str, Any]) -> None:
         for p in params:
-            state = self.state[p]
-            if not state:
-                state["momentum"] = torch.zeros_like(p)
-            state["momentum"].lerp_(p.grad, 1 - group["momentum"])
-            nesterov = p.grad.lerp(state["momentum"], group["momentum"])
+            if not self.state[p]:
+                self.state[p]["momentum"] = torch.zeros_like(p)
+        grads, momenta = [p.grad for p in params], [self.state[p]["momentum"] for p in params]
+        numbers = {name: float(group[name]) for name in ("lr", "momentum", "weight_decay")}
+        self.update_tensors(params, grads, momenta, group["iterations"], **numbers)
+
+    def update_tensors(
+        self,
+        params: list[Tensor],
+        grads: list[Tensor],
+        momenta: list[Tensor],
+        iterations: int,
+        lr: float,
+        momentum: float,
+        weight_decay: float,
+    ) -> None:
+        """The arithmetic of the hidden matrices, which `compile` makes one graph of."""
+        for p, grad, mean in zip(params, grads, momenta, strict=True):
+            nesterov = grad.lerp(mean.lerp_(grad, 1 - momentum), momentum)
             nesterov = (nesterov.full_tensor() if hasattr(nesterov, "full_tensor") else nesterov).flatten(1)  # fsdp
             gain = max(1, nesterov.size(0) / nesterov.size(1)) ** 0.5
-            p.mul_(len(p) ** 0.5 / (p.norm() + 1e-7) if self.normalise else 1 - group["lr"] * group["weight_decay"])
-            update = orthogonalise(nesterov, group["iterations"], self.bf16)
-            p.add_(update.reshape(p.shape), alpha=-group["lr"] * gain)
+            p.mul_(len(p) ** 0.5 / (p.norm() + 1e-7) if self.normalise else 1 - lr * weight_decay)
+            p.add_(orthogonalise(nesterov, iterations, self.bf16).reshape(p.shape), alpha=-lr * gain)
 
     def _adamw(self, params: list[Any], group: dict[str, Any]) -> None:
         for p in params:

@@ -181,12 +181,12 @@ def counting_graphs(backend="eager", **options):
     """Compile with a cheap backend. Yields a list that gets the asked-for mode of each graph that is made."""
     graphs, compile_function = [], torch.compile
 
-    def compile_cheaply(function, mode=None):
+    def compile_cheaply(function, mode=None, **given):
         def counting(graph, inputs):
             graphs.append(mode)
             return torch._dynamo.lookup_backend(backend)(graph, inputs)
 
-        return compile_function(function, backend=counting, **options)
+        return compile_function(function, backend=counting, **options, **given)
 
     with mock.patch.object(torch, "compile", compile_cheaply):
         yield graphs

@@ -32,6 +32,7 @@ class Traits:
         self.module = module
         self.network: nn.Module = module  # what is trained
         self.evaluated: nn.Module = module  # what results stand for
+        self.pure_loss: str | None = None  # a method from a batch to its loss, which `compile` may take whole
 
     def notes(self) -> list[str]:
         """Lines for the header of a fit."""
@@ -85,6 +86,14 @@ class Adjustable(Protocol):
 
     def why_fixed(self, key: str) -> str | None:
         """The reason why the setting with this dotted key cannot change, or None if the change takes effect."""
+
+
+@runtime_checkable
+class CompilesUpdate(Protocol):
+    """An optimizer whose arithmetic `compile` takes. Those of torch need none, as `fused=True` makes it one kernel."""
+
+    def update_tensors(self, *args: Any, **numbers: float) -> None:
+        """Reads nothing that changes but its arguments. Compiled, it gets the `numbers` as tensors."""
 
 
 @runtime_checkable

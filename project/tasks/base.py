@@ -43,6 +43,7 @@ class Task(TaskInterface, LightningModule):
     main_metric = "val/loss"  # picks best.ckpt
     higher_is_better = False
     unit = "samples"  # what `count` counts, for the speed figures
+    compiles_loss = False  # true promises that `loss` and `run` read nothing that changes, such as the step
     run_traits = TaskTraits  # answers what the core asks of a module
     attached = False  # to a Trainer
     tuned_lr: float | None = None
@@ -114,6 +115,10 @@ class Task(TaskInterface, LightningModule):
     def run(self, network: nn.Module, batch: Batch) -> Any:
         return network(self.normalise(batch.x))
 
+    def mean_loss(self, batch: Batch) -> Tensor:
+        """Of a training batch. `compile` makes one graph of it, if the task's own class sets `compiles_loss`."""
+        return self.loss(self.run(self.network, batch), batch.y)
+
     def check_data(self, data: object) -> None:
         """Raise an InputError for data that this task cannot train on."""
 
@@ -121,7 +126,7 @@ class Task(TaskInterface, LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Any:
         """An override may return the mean loss alone."""
-        loss = self.loss(self.run(self.network, batch), batch.y)
+        loss = self.mean_loss(batch)
         return {"loss": loss, "mean": loss.detach(), "count": self.count(batch) if batch.real else 0}
 
     def validation_step(self, batch: Batch, batch_idx: int = 0) -> Any:

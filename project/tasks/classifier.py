@@ -39,6 +39,7 @@ class Classifier(Task):
 
     main_metric = "val/accuracy"
     higher_is_better = True
+    compiles_loss = True
     weight_of_class: Tensor | None
 
     def __init__(

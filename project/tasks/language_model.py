@@ -27,6 +27,7 @@ class LanguageModel(Task):
 
     unit = "tokens"
     not_state = ("carry", "_eval_carries", "detokenizer")  # `Carrying` saves the first, for any number of devices
+    compiles_loss = True
     causal = True  # a fit tests that no output depends on a later token
 
     def __init__(self, info: DataInfo, sample_length: int = 200, **kwargs: Any) -> None:
@@ -41,6 +42,7 @@ class LanguageModel(Task):
         self.carry = Carry()
         self._eval_carries: dict[nn.Module, Carry] = defaultdict(Carry)
         if isinstance(self.network, Recurrent):
+            self.compiles_loss = False  # `run` reads the carried state
             self.own_callbacks.append(Carrying(self.carry))
         self.own_callbacks.append(Sampling())
 

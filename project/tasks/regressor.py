@@ -22,6 +22,8 @@ class Regressor(Task):
     then on that scale: outputs, predictions and the other metrics are in the target's own unit.
     """
 
+    compiles_loss = True
+
     def __init__(self, info: DataInfo, **kwargs: Any) -> None:
         if info.classes:
             raise InputError("a regressor needs real targets, but the data has class labels; set data.labels to false")

@@ -1,4 +1,4 @@
-"""Find the fastest split of the batch and a learning rate, or the steps that spend a budget. Writes an overlay."""
+"""Find the batch's split, a learning rate and whether to compile, or the steps of a budget. Writes an overlay."""
 
 import json
 import math
@@ -7,7 +7,7 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from ..errors import InputError, at_least
+from ..errors import InputError, RunError, at_least
 from ..runs.files import writing
 from ..runs.outputs import output, refuse_foreign
 from ..runs.terminal import command, notice, print_table, show
@@ -61,6 +61,25 @@ def choose_rate(settings: Settings, steps: int, picture: Path) -> Settings:
     return tune.scaled_rates(settings, rate)
 
 
+def choose_compile(settings: Settings, limit: float) -> Settings:
+    from ..profiling.compiling import SHORTEST, pace, run_length
+
+    eager = pace(settings | {"compile": False}, limit)
+    steps = run_length(settings, eager)
+    if steps * eager.usual < SHORTEST:
+        print(f"compile is not tried, as the run trains for only {steps * eager.usual:.0f} s", flush=True)
+        return {"compile": False} if settings["compile"] else {}
+    print(f"compile off: {1000 * eager.usual:,.1f} ms a step, for {steps:,.0f} steps", flush=True)
+    mode = settings["compile"] or True
+    try:
+        compiled = pace(settings | {"compile": mode}, limit)
+    except RunError as error:
+        print(f"compile on: {error}", flush=True)
+        return {"compile": False}
+    print(f"compile on: {1000 * compiled.usual:,.1f} ms a step, after {compiled.once:.0f} s of compiling", flush=True)
+    return {"compile": mode if compiled.beats(eager, steps) else False}
+
+
 def choose_settings(settings: Settings, args: Namespace) -> tuple[Settings, Settings]:
     """The whole settings as they were, and what to change in them."""
     warm_up()
@@ -73,8 +92,10 @@ def choose_settings(settings: Settings, args: Namespace) -> tuple[Settings, Sett
         config = resolve(settings)
         prepare(config)
         before = config.settings
-        found = choose_split(before, args.memory * GB)
-        found |= choose_rate(before | found, args.steps, args.output.with_suffix(".png"))
+        eager = before | {"compile": False}  # or each trial would wait for the compiler
+        found = choose_split(eager, args.memory * GB)
+        found |= choose_rate(eager | found, args.steps, args.output.with_suffix(".png"))
+        found |= choose_compile(before | found, args.memory * GB)
     if not found:
         raise InputError("there is nothing to tune in this config, for the reasons above")
     return before, found

@@ -13,6 +13,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.optim import Optimizer
 
 from ..callback import CoreCallback
+from ..engine.callbacks.flops import Flops
+from ..engine.callbacks.steps import Steps
 from ..engine.fitting import new_training
 from ..engine.flags import ONE_DEVICE
 from ..engine.internals import Trainer
@@ -33,6 +35,8 @@ class Step:
     loss: float | None  # before the update, if the module returns one
     memory: int  # the peak so far, in bytes: the GPU's, or else the process's
     batch_norm: bool = False  # whether the model has any, and so trains differently on other micro-batches
+    per_epoch: int = 0  # steps, if the data has a length
+    counted: bool = False  # whether its operations were, which slows it down
 
 
 class RisingRate(CoreCallback):
@@ -52,11 +56,16 @@ class RisingRate(CoreCallback):
 
 
 def fit(settings: Settings, line: Connection, factors: list[float]) -> None:
+    counts = [0]
+
     def send(trainer: Trainer, lap: Lap) -> None:
         device = trainer.strategy.root_device
         memory = torch.cuda.max_memory_reserved(device) if device.type == "cuda" else 0
         batch_norm = any(isinstance(layer, _BatchNorm) for layer in trainer.lightning_module.modules())
-        line.send(Step(lap.seconds, lap.loss, memory, batch_norm))
+        counts.append(trainer.find(Flops).tally.counted)
+        line.send(
+            Step(lap.seconds, lap.loss, memory, batch_norm, trainer.find(Steps).per_epoch, counts[-1] > counts[-2])
+        )
 
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # Linux ends this process before any other

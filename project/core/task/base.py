@@ -20,6 +20,7 @@ class TaskInterface(LightningModule):
     main_metric: str
     higher_is_better: bool
     unit: str
+    compiles_loss: bool
 
     info: DataInfo
     network: nn.Module

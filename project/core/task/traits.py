@@ -42,6 +42,8 @@ class TaskTraits(Traits):
         super().__init__(task)
         self.network, self.evaluated, self.info = task.network, task.evaluated, task.info
         self.unit, self.main_metric, self.higher_is_better = task.unit, task.main_metric, task.higher_is_better
+        if "compiles_loss" in vars(type(task)) and task.compiles_loss:  # a subclass may read anything
+            self.pure_loss = "mean_loss"
 
     def notes(self) -> list[str]:
         return self.module.notes()

@@ -13,7 +13,7 @@ from torch import nn
 from ...batch import tensors_in
 from ...callback import CoreCallback
 from ...errors import InputError
-from ...protocols import described, traits
+from ...protocols import CompilesUpdate, described, traits
 from ..internals import Trainer
 from .flops import Flops
 
@@ -34,6 +34,11 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
+def own_frame(name: str) -> Callable[..., Any]:
+    """Dynamo starts no graph inside `torch.nn`, and counts recompilations by code object. So each part gets its own."""
+    return FunctionType(call.__code__.replace(co_name=name), globals())
+
+
 def one_backward_a_step(trainer: Trainer) -> bool:
     """After a backward pass, a CUDA graph's next replay overwrites its earlier outputs and gradients."""
     scheduled = any(isinstance(callback, GradientAccumulationScheduler) for callback in trainer.callbacks)
@@ -42,6 +47,9 @@ def one_backward_a_step(trainer: Trainer) -> bool:
 
 class Compile(CoreCallback):
     """Evaluation runs eagerly. So does a short last batch of the shipped data, which thus never recompiles.
+
+    A task's loss is compiled with its network only if it declares that it reads nothing that changes. Dynamo would
+    compile again for each new value, and a resumed run would then have other kernels than an unbroken one.
 
     An axis whose size changes is compiled once more, for any size. Checkpoints note such axes, so that a resumed run
     uses the kernels that an unbroken one does.
@@ -59,8 +67,27 @@ class Compile(CoreCallback):
         torch._dynamo.config.allow_rnn = module.device.type == "cpu"  # unrolled, an LSTM is slower than cuDNN's
         if self.mode and not one_backward_a_step(trainer):
             self.mode = WITHOUT_CUDA_GRAPHS.get(self.mode, self.mode)
-        data, network = described(trainer.datamodule), traits(module).network
+        if module.device.type == "cpu" and not torch.are_deterministic_algorithms_enabled():
+            self.sum_in_order()
+        data, known = described(trainer.datamodule), traits(module)
         self.rows = data.batch_size if data else None
+        for number, optimizer in enumerate(trainer.optimizers):
+            if isinstance(optimizer, CompilesUpdate):
+                self.replace(optimizer, "update_tensors", self.compiled_update(optimizer, f"update_{number}"))
+        if known.pure_loss:
+            self.replace(module, known.pure_loss, self.compiled(getattr(module, known.pure_loss), known.pure_loss))
+        else:
+            self.compile_parts(module, known.network)
+
+    def sum_in_order(self) -> None:
+        """Compiled for a CPU, the gradient of a lookup is otherwise summed in the order in which the threads come."""
+        filling = torch.utils.deterministic
+        self.undo.append(partial(torch.use_deterministic_algorithms, False))
+        self.undo.append(partial(setattr, filling, "fill_uninitialized_memory", filling.fill_uninitialized_memory))  # type: ignore[attr-defined]
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        filling.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+
+    def compile_parts(self, module: LightningModule, network: nn.Module) -> None:
         found = list(parts(module)) if network is module else [network]
         for number, part in enumerate(found):
             # Where `Module.compile` puts its result, which a copy of the module leaves out.
@@ -69,9 +96,7 @@ class Compile(CoreCallback):
             self.replace(module, "training_step", self.compiled(module.training_step, "training_step"))
 
     def compiled(self, function: Callable[..., Any], name: str) -> Callable[..., Any]:
-        """Dynamo starts no graph inside `torch.nn`, and counts recompilations by code object. So each gets a frame."""
-        frame = FunctionType(call.__code__.replace(co_name=name), globals())
-        fast = torch.compile(frame, mode=self.mode)
+        fast = torch.compile(own_frame(name), mode=self.mode)
 
         @wraps(function)  # Lightning reads the signature of `training_step`
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -85,6 +110,17 @@ class Compile(CoreCallback):
 
         return run
 
+    def compiled_update(self, optimizer: CompilesUpdate, name: str) -> Callable[..., None]:
+        """A schedule changes the numbers at every step, and as tensors they need no new graph."""
+        update, fast = optimizer.update_tensors, torch.compile(own_frame(name), dynamic=False)
+
+        def run(*args: Any, **numbers: float) -> None:
+            if self.eager:
+                return update(*args, **numbers)
+            return fast(update, *args, **{name: torch.tensor(value) for name, value in numbers.items()})
+
+        return run
+
     def note_shape(self, key: str, tensor: torch.Tensor) -> None:
         sizes = self.shapes.setdefault(key, list(tensor.shape))
         for axis, size in enumerate(tensor.shape):
@@ -92,7 +128,7 @@ class Compile(CoreCallback):
                 sizes[axis] = VARIES
                 torch._dynamo.maybe_mark_dynamic(tensor, axis)
 
-    def replace(self, owner: nn.Module, name: str, function: Callable[..., Any]) -> None:
+    def replace(self, owner: object, name: str, function: Callable[..., Any]) -> None:
         setattr(owner, name, function)
         self.undo.append(partial(vars(owner).pop, name, None))
 

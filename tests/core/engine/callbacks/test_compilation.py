@@ -1,5 +1,7 @@
 """`compile`, with a backend that only counts the graphs."""
 
+from unittest import mock
+
 import pytest
 import torch
 from lightning import LightningModule
@@ -7,9 +9,11 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import project
+from project.core.engine.callbacks.compilation import Compile
+from project.tasks.classifier import Classifier
 
 from tests.devices import counting_graphs
-from tests.helpers import assert_same_run, interrupted_in
+from tests.helpers import assert_same_run, checkpoint, interrupted_in, small
 from tests.toy import TOY
 
 # Dynamo hides that warning of its own making, but not where warnings are errors.
@@ -103,5 +107,46 @@ SCHEDULER = {"class_path": "GradientAccumulationScheduler", "init_args": {"sched
 )
 def test_cuda_graphs_are_used_only_with_one_backward_pass_a_step(overrides, mode):
     with counting_graphs() as graphs:
-        project.fit([], overrides | {"compile": "reduce-overhead", "trainer.max_steps": 2})
+        project.fit([], overrides | {"compile": "reduce-overhead", "trainer.max_steps": 3})
     assert graphs == [mode]
+
+
+MUON = {key: value for key, value in TOY.items() if not key.startswith("model.optimizer")}
+MUON |= {"model.optimizer": "project.optim.Muon", "model.network.dropout": 0, "compile": True}
+
+
+class Annealed(Classifier):
+    def loss(self, output, y):
+        return super().loss(output, y) * (1 + self.updates)
+
+
+def test_a_task_has_one_graph_with_its_loss_and_one_of_its_optimizer_whatever_the_schedule_does():
+    with counting_graphs() as graphs, mock.patch.object(Compile, "compile_parts", None):
+        run = project.fit([], MUON)
+    assert len(graphs) == 2
+    with counting_graphs():
+        with interrupted_in(4):
+            project.fit([], MUON | {"run_dir": "stopped"})
+        assert_same_run(project.resume("stopped"), run)
+    eager = project.fit([], MUON | {"compile": False})
+    torch.testing.assert_close(checkpoint(run)["state_dict"], checkpoint(eager)["state_dict"], atol=1e-5, rtol=0)
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_the_loss_of_a_subclass_may_read_what_changes():
+    with counting_graphs() as graphs:
+        project.fit([], TOY | {"model": f"{__name__}.Annealed", "compile": True})
+    assert len(graphs) == 1
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("recipe", ["text", "fashion_mnist", "table_classifier"])
+def test_with_the_real_compiler_and_two_threads_a_run_resumes_exactly_and_counts_the_same(recipe, files):
+    torch.set_num_threads(2)
+    overrides = small(recipe, files, compile=True)
+    whole, eager = project.fit(recipe, overrides), project.fit(recipe, overrides | {"compile": False})
+    with interrupted_in(3):
+        project.fit(recipe, overrides | {"run_dir": "stopped"})
+    assert_same_run(project.resume("stopped"), whole)
+    for name in ("speed/total_flops", "val/loss"):
+        assert whole.summary["metrics"][name] == pytest.approx(eager.summary["metrics"][name], rel=0.01)
