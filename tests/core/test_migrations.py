@@ -51,6 +51,15 @@ def test_a_language_model_of_7fe8b5b_opens_and_ends_as_it_would_have(stored, cli
     assert run.summary["final"] == pytest.approx(expected["final"], rel=1e-4)
 
 
+@pytest.mark.parametrize(("name", "path"), [("arrays", "pictures.npz"), ("images", "scans")])
+def test_files_that_7fe8b5b_read_in_another_way_are_read_as_then(name, path, stored, cli):
+    """It skipped `X_valid`, left the channels last, and scaled 16-bit images by their type."""
+    expected, run = stored("7fe8b5b")[name], project.Run(name)
+    cli("resume", name, "--data.path", path)
+    assert list(run.metrics["train/loss"].dropna()) == pytest.approx(expected["losses"], rel=1e-4)
+    assert {key: run.summary["final"][key] for key in expected["final"]} == pytest.approx(expected["final"], rel=1e-3)
+
+
 @pytest.mark.parametrize("name", ["task", "plain", "table"])
 def test_a_run_of_6061213_predicts_and_ends_as_it_would_have(name, stored, cli):
     expected = stored("6061213")[name]

@@ -79,23 +79,29 @@ def is_own_module(name: str) -> bool:
     return top in ("__main__", __name__.partition(".")[0]) or not place or not is_library(os.path.dirname(place))
 
 
-def is_outside(value: Any) -> bool:
-    kind = type(value)
+@cache
+def kind_is_outside(kind: type) -> bool | None:
+    """None where that depends on the object."""
     package = str(kind.__module__).partition(".")[0]
-    if isinstance(value, io.StringIO | io.BytesIO | nn.Module):
+    if issubclass(kind, io.StringIO | io.BytesIO | nn.Module) or kind in PARTS:
         return False
-    if str(kind.__module__).startswith("torch._dynamo."):
+    if issubclass(kind, OUTSIDE) or package in OUTSIDE_PACKAGES or str(kind.__module__).startswith("torch._dynamo."):
         return True
-    if isinstance(value, OUTSIDE) or (package in OUTSIDE_PACKAGES and kind not in PARTS):
-        return True
-    if isinstance(value, Callback):
+    if issubclass(kind, Callback):
         return package == "lightning"  # these have a `state_dict` for all that matters
-    if hasattr(kind, "close") and not is_own(kind) and not isinstance(value, GeneratorType | Dataset):
+    return (
+        None if hasattr(kind, "close") and not is_own(kind) and not issubclass(kind, GeneratorType | Dataset) else False
+    )
+
+
+def is_outside(value: Any) -> bool:
+    known = kind_is_outside(type(value))
+    if known is None:
         try:
             pickle.Pickler(Checksum(), protocol=5).dump(value)
         except Exception:
             return True  # an open database or the like, as opposed to a simulator
-    return False
+    return bool(known)
 
 
 def same(one: Any, other: Any) -> bool:
