@@ -9,13 +9,18 @@ model:
       init_args:
         width: 128
         blocks: 2
+        residual: false
         members: 4
+        dropout: 0.1
+        bins: 64
+        curve_decay: 2.0
     optimizer:
       class_path: project.optim.Muon
       init_args:
-        lr: 0.005
-        adam_lr: 0.003
-        weight_decay: 0.05
+        lr: 0.02
+        adam_lr: 0.01
+        weight_decay: 0.2  # with the gates, this drops the columns that do not help
+        iterations: 4
     schedule:
       class_path: project.optim.Schedule
       init_args:
@@ -29,12 +34,12 @@ data:
   class_path: project.data.table.Table
   init_args:
     labels: false
-    batch_size: 256
+    batch_size: 128
     eval_batch_size: 2048
     replacement: true
     max_val_rows: 10000
 trainer:
   max_steps: 3000
-validate_every: 50
+validate_every: 100
 monitor: val/rmse
-patience: 6
+patience: 8

@@ -15,18 +15,22 @@ NORMS = (nn.LayerNorm, nn.RMSNorm)  # the only normalisation layers whose weight
 
 
 def parameter_groups(network: nn.Module, decay_all: bool = False) -> list[dict[str, Any]]:
-    """Sort the trainable parameters into up to three named groups.
+    """Sort the trainable parameters into named groups.
 
     `vectors` are biases and normalisation layers, which get no weight decay unless `decay_all` is set. `ends` are
     embeddings and the last weight matrix. `hidden` are the other matrices and kernels. An output layer that
-    shares an embedding's weights is recognised as that last matrix.
+    shares an embedding's weights is recognised as that last matrix. A layer with the attribute `own_weight_decay`
+    is trained as an end is, with that decay.
     """
     hidden, ends, vectors = [], [], []
+    by_decay: dict[float, list[nn.Parameter]] = {}
     embedded = {layer.weight for layer in network.modules() if isinstance(layer, nn.Embedding)}
     for name, parameter in network.named_parameters():
         path, _, leaf = name.rpartition(".")
         owner = network.get_submodule(path)
-        if parameter.ndim < 2 or "bias" in leaf or isinstance(owner, NORMS):
+        if (decay := getattr(owner, "own_weight_decay", None)) is not None:
+            by_decay.setdefault(decay, []).append(parameter)
+        elif parameter.ndim < 2 or "bias" in leaf or isinstance(owner, NORMS):
             vectors.append(parameter)
         elif isinstance(owner, nn.Embedding) or parameter in embedded:
             ends.append(parameter)
@@ -39,6 +43,7 @@ def parameter_groups(network: nn.Module, decay_all: bool = False) -> list[dict[s
         {"name": "hidden", "params": hidden},
         {"name": "ends", "params": ends},
         {"name": "vectors", "params": vectors} | ({} if decay_all else {"weight_decay": 0.0}),
+        *({"name": f"decay {decay}", "params": own, "weight_decay": decay} for decay, own in by_decay.items()),
     ]
     for group in groups:
         group["params"] = [parameter for parameter in group["params"] if parameter.requires_grad]

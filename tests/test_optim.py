@@ -27,6 +27,18 @@ def test_no_bias_or_normalisation_layer_is_decayed():
     assert [names[p] for p in groups[0]["params"]] == ["1.weight"]
 
 
+def test_a_layer_may_have_a_weight_decay_of_its_own():
+    network = nn.Sequential(nn.Embedding(5, 2), nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False))
+    network[0].own_weight_decay = 2.0
+    optimizer = Muon(parameter_groups(network), lr=0.1, adam_lr=0.1, weight_decay=0.5)
+    before = [parameter.detach().clone() for parameter in network.parameters()]
+    for parameter in network.parameters():
+        parameter.grad = torch.zeros_like(parameter)
+    optimizer.step()
+    for parameter, old, kept in zip(network.parameters(), before, [0.8, 0.95, 0.95], strict=True):
+        torch.testing.assert_close(parameter.detach(), old * kept)
+
+
 def test_the_schedule_rises_holds_and_falls():
     schedule = Schedule("linear", warmup=0.2, hold=0.3, floor=0.5)
     assert [schedule(step, 10) for step in range(10)] == pytest.approx([0.5, 1, 1, 1, 1, 1, 0.9, 0.8, 0.7, 0.6])
