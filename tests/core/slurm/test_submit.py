@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 import stat
 import subprocess
@@ -12,7 +13,7 @@ from project.core.runs.folder import read_rows
 from project.core.slurm.job_script import warning_seconds
 
 from tests import slurm
-from tests.helpers import assert_same_run, until
+from tests.helpers import CLI, assert_same_run, rows, until, wandb_records
 
 pytestmark = pytest.mark.slow
 
@@ -88,8 +89,8 @@ def preempt():
 
 def trains_after(folder, resumes):
     until(lambda: ended() or read_rows(Path(folder)) and len(project.Run(folder).metadata["resumes"]) == resumes)
-    rows = len(read_rows(Path(folder)))
-    until(lambda: ended() or len(read_rows(Path(folder))) > rows)
+    count = len(read_rows(Path(folder)))
+    until(lambda: ended() or len(read_rows(Path(folder))) > count)
 
 
 @pytest.mark.parametrize(
@@ -251,3 +252,30 @@ def test_a_total_of_gpus_gives_a_rank_to_each_and_shows_it_those_of_its_node(cli
         cli(*SUBMIT, "four", "--trainer.callbacks+", "submitted_lab.Sees", "--slurm", "nodes=2", "gpus=4")
         assert outcome("four") == ("COMPLETED", 0)
     assert [file.read_text() for file in Path().glob("rank-*.txt")] == ["0,1"] * 4
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("tasks, launcher", [(1, []), (2, []), (1, ["srun"])])
+def test_a_script_of_ones_own_that_starts_one_process_trains_on_all_devices(cluster, lab, tasks, launcher):
+    lab()
+    words = ["fit", "--config=toy.yaml", "--run_dir=own", "--trainer.devices=2"]
+    script = shlex.join([*launcher, *CLI, *words, "--trainer.callbacks+=submitted_lab.Sees"])
+    options = [f"--ntasks={tasks}", "--gres=gpu:2", "--time=4", "--output=own.log"]
+    assert slurm.ask("sbatch", *options, f"--wrap={script}")
+    until(ended)
+    assert "2 x cpu" in Path("own.log").read_text() and project.Run("own").summary["status"] == "finished"
+    assert len(list(Path().glob("rank-*.txt"))) == 2
+
+
+@pytest.mark.exhaustive
+def test_a_preempted_job_leaves_no_traceback_and_every_row_in_wandb_and_its_mirror(cli, cluster, lab):
+    cli(*SUBMIT, "one", *lab(), "--wandb.mode=offline", "--mirror=there", "--trainer.devices=2", "--slurm", "gpus=1")
+    trains_after("one", 0)
+    preempt()
+    assert outcome("one") == ("COMPLETED", 1)
+    log = Path("one/job.log").read_text()
+    assert "Traceback" not in log and "1 x cpu" in log
+    fetched = project.resume("fetched", {"mirror": "there"})
+    assert_same_run(fetched, "one")
+    history = [record["history"] for record in wandb_records(fetched) if record["type"] == "history"]
+    assert {row["item"].get("step") for row in history} >= {row["step"] for row in rows("one")}

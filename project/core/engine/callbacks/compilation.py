@@ -75,7 +75,9 @@ class Compile(CoreCallback):
             if isinstance(optimizer, CompilesUpdate):
                 self.replace(optimizer, "update_tensors", self.compiled_update(optimizer, f"update_{number}"))
         if known.pure_loss:
-            self.replace(module, known.pure_loss, self.compiled(getattr(module, known.pure_loss), known.pure_loss))
+            loss = self.compiled(getattr(module, known.pure_loss), known.pure_loss)
+            # A copy, as a loss is kept until it is logged, and a CUDA graph's next replay overwrites its output.
+            self.replace(module, known.pure_loss, lambda batch: loss(batch).clone())
         else:
             self.compile_parts(module, known.network)
 
