@@ -5,7 +5,7 @@ import os
 import signal
 import sysconfig
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -81,6 +81,12 @@ def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.5) -> str:
     """The end of an error message that offers the nearest choice, if one is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=cutoff)
     return f"; did you mean {nearest[0]}?" if nearest else ""
+
+
+def listed(names: Sequence[object], most: int = 12) -> str:
+    """For a message, so never long."""
+    shown = names if len(names) <= most else [*names[: most - 2], "...", names[-1]]
+    return ", ".join(str(name) if len(str(name)) <= 60 else f"...{str(name)[-57:]}" for name in shown)
 
 
 @contextmanager

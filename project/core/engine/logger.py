@@ -24,7 +24,7 @@ from torch import nn
 
 from ..runs import folder as runs
 from ..runs.files import atomic
-from ..runs.redaction import secrets_in, without
+from ..runs.redaction import ignored_secrets, secrets_in, without
 from ..runs.tracking import Tracker, columns
 from ..settings.compose import Settings, plain, under
 from ..settings.sections import Wandb
@@ -83,9 +83,10 @@ class RunLogger(WandbLogger):
     ) -> Tracker:
         """Start the W&B run, or go on with it. `objects` are the settings of what was given in Python."""
         self.settings = columns(config) | objects | {"trainer.precision": trainer.precision}
-        parts = {"model": module, "data": trainer.datamodule}
+        parts = {"model": module, "data": getattr(trainer, "datamodule", None)}
         self.sections = {section: part.hparams for section, part in parts.items() if part is not None}
-        self.tracker = tracker = Tracker(Wandb(**config["wandb"]), self.path, run_id, self.settings)
+        secrets = ignored_secrets(self.settings, **parts)
+        self.tracker = tracker = Tracker(Wandb(**config["wandb"]), self.path, run_id, self.settings, secrets)
         tracker.step, tracker.keep = lambda: trainer.global_step, self.keep
         while self.early:
             self.early.pop(0)()

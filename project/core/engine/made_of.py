@@ -9,15 +9,14 @@ from typing import Any
 
 from lightning import LightningDataModule, LightningModule
 
-from ..data.names import listed
-from ..errors import InputError, RunError
+from ..errors import InputError, RunError, listed
 from ..protocols import HasDatasets, described, traits
 from ..runs import code
 from ..runs.files import write_json
 from ..runs.folder import RunFolder, drop_test_tables
 from ..runs.objects import describe_objects, named_files
 from ..runs.record import LAYERS, RECORD, RunRecord, Sketch, changed, is_blind, short_hash
-from ..runs.redaction import redacted
+from ..runs.redaction import ignored_secrets, redacted, without
 from ..runs.sketch import datasets_in, sketch_of
 from ..runs.terminal import notice
 from ..settings.compose import Settings, flatten
@@ -50,6 +49,7 @@ def given_objects(
     built = {"model": model, "model.network": traits(model).network, "data": data}
     built = {key: built.get(key, given) for key, given in objects.items()}
     settings, arrays = describe_objects(built)
+    settings = without(settings, ignored_secrets(settings, model=model, data=data))
     seeded = tuple(f"{key}." for key in objects if built[key] is not objects[key])
     return settings, {key: digest for key, digest in arrays.items() if not key.startswith(seeded)}
 
@@ -81,7 +81,7 @@ def sketches_of(datasets: Mapping[str, Any], like: Mapping[str, Sketch]) -> dict
 
 def own_datasets(data: LightningDataModule | None) -> dict[str, Any]:
     """Of data that describes itself. Where its fingerprint covers all of it, there are none."""
-    datasets = data.datasets if described(data) and isinstance(data, HasDatasets) else {}
+    datasets: dict[str, Any] = data.datasets if described(data) and isinstance(data, HasDatasets) else {}
     return {name: dataset for name, dataset in datasets.items() if dataset is not None}
 
 

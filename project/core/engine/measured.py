@@ -7,14 +7,13 @@ from typing import Any
 from lightning import LightningDataModule, LightningModule
 
 from ..callback import CoreCallback
-from ..data.names import listed
-from ..errors import InputError, RunError
+from ..errors import InputError, RunError, listed
 from ..protocols import Rows, described
 from ..runs import folder as runs
 from ..runs.files import write_json
 from ..runs.objects import HOW_IT_LOADS
 from ..runs.record import EVALUATIONS, Evaluation, changed
-from ..runs.redaction import redacted
+from ..runs.redaction import ignored_secrets, redacted
 from ..runs.sketch import datasets_in, shared_samples
 from ..runs.terminal import notice
 from ..runs.tracking import Tracker, Wandb
@@ -36,8 +35,10 @@ from .made_of import (
 
 Media = list[Mapping[str, Any]]  # the rows that the module has given to W&B itself
 # Other devices give the run's own figure. So does a moved file, which is known by its content.
-HARMLESS = ("wandb.", "trainer.devices", "trainer.accelerator", "trainer.strategy", "trainer.enable_progress_bar")
-HARMLESS += ("weights_only",)
+HARMLESS = (
+    *("wandb.", "weights_only"),
+    *("trainer.devices", "trainer.accelerator", "trainer.strategy", "trainer.enable_progress_bar"),
+)
 
 
 def say_changed_objects(objects: Settings) -> None:
@@ -60,6 +61,7 @@ class Measured(CoreCallback):
         code = say_changed_code(run, parts_of(config.settings, model, data))
         self.now = Evaluation("", checkpoint, step, code=code)
         self.may_be_resplit = False
+        self.secrets = ignored_secrets(config.settings, model=model, data=data)
         of_model = {key: value for key, value in self.objects.items() if key.startswith("model")}
         say_changed_objects(changed_objects(self.record, of_model, sources_of(of_model, None)))
 
@@ -101,7 +103,9 @@ class Measured(CoreCallback):
         # A run that was given only its training data has no other test data than what comes later.
         later = ["data.test", "data.dataloaders"] if {"data.train_dataloaders", "data.train"} & {*given} else []
         later = [] if "data.test" in given else later
-        return redacted(found) | {key: "given in Python" for key in self.config.objects if key not in [*given, *later]}
+        return redacted(found, self.secrets) | {
+            key: "given in Python" for key in self.config.objects if key not in [*given, *later]
+        }
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
         """Only now can a loader of the user's be looked at."""
@@ -120,7 +124,8 @@ class Measured(CoreCallback):
         if shared and trainer.testing:
             notice(f"{overlap}, so these figures say little of new data")
 
-    on_test_start = on_validation_start
+    def on_test_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.on_validation_start(trainer, module)
 
     def store(self, split: str, metrics: dict[str, float], tables: dict[str, Rows], media: Media) -> None:
         sketches = {name: one | {"samples": ""} if one else {} for name, one in self.now.sketches.items()}
@@ -158,7 +163,8 @@ class Measured(CoreCallback):
             return notice(f"{reason}, so the summary stays as it is; the figures are entry {number} of {EVALUATIONS}")
         write_json(run.path / "summary.json", summary | {"metrics": summary["metrics"] | metrics})
         options = Wandb(**under(self.config.settings, "wandb"))
-        tracker = Tracker(options, run.path, run.metadata["wandb_id"], flatten(run.config) | self.record.objects)
+        settings = flatten(run.config) | self.record.objects
+        tracker = Tracker(options, run.path, run.metadata["wandb_id"], settings, self.secrets)
         for row in [] if apart else media:
             tracker.log_users_row(row, summary["step"])
         tracker.log({"step": summary["step"]} | metrics, {} if apart else tables)

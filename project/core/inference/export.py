@@ -20,8 +20,8 @@ from ..errors import InputError
 from ..protocols import Published, traits
 from ..runs.folder import RunFolder
 from ..runs.outputs import output
-from ..runs.redaction import redacted
-from ..settings.compose import PACKAGE
+from ..runs.redaction import ignored_secrets, redacted
+from ..settings.compose import PACKAGE, flatten
 from .tracing import example_for, write_onnx, write_pt2
 
 
@@ -39,7 +39,8 @@ def image_steps(info: DataInfo) -> dict[str, Any]:
 
 
 def describe(run: RunFolder, module: LightningModule) -> dict[str, Any]:
-    info, model = traits(module).info, redacted(run.config["model"])
+    info, config = traits(module).info, run.config
+    model = redacted(config["model"], ignored_secrets(flatten(config), model=module))
     if info is None:
         return run.data | {"model": model}
     about = asdict(info) | {"network": model["init_args"]["network"]}

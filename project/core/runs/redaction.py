@@ -85,6 +85,18 @@ def has_secrets(settings: Any) -> bool:
     return any(_named(settings))
 
 
+def ignored_secrets(settings: Mapping[str, Any], **parts: Any) -> set[str]:
+    """What `save_hyperparameters` of the `model` or the `data` leaves out and looks like a key, whatever its name."""
+    found = set()
+    for section, part in parts.items():
+        saved = getattr(part, "hparams", {})
+        for key, value in settings.items() if saved else ():
+            owner, _, name = key.partition(".")
+            if owner == section and name and name.partition(".")[0] not in saved and isinstance(value, str):
+                found |= {value} if re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-]{12,}", value) else set()
+    return found
+
+
 def secrets_in(*settings: Any) -> set[str]:
     """The secrets in these settings, flat or nested, and in the environment's variables."""
     return {*_named(settings), *(secret for secret in _named(os.environ) if len(secret) >= 2 * SHORTEST)}

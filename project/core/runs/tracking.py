@@ -6,7 +6,7 @@ import re
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -112,16 +112,18 @@ class Console:
 class Tracker:
     """One W&B run, which is `wandb.run` until `finish`. Opening the same id again goes on in the same run."""
 
-    def __init__(self, options: Wandb, folder: Path, run_id: str, config: Mapping[str, Any]) -> None:
+    def __init__(
+        self, options: Wandb, folder: Path, run_id: str, config: Mapping[str, Any], secrets: Collection[str] = ()
+    ) -> None:
         self.run: Any = None
         self.folder, self.id = folder, run_id
-        self.secrets = secrets_in(config, shlex.join(sys.argv))
+        self.secrets = {*secrets, *secrets_in(config, shlex.join(sys.argv))}
         self.options = Wandb(**redacted(asdict(options), self.secrets))
         self.config: dict[str, Any] = {}
         self.summary: dict[str, Any] = {}
         self.step: Callable[[], int] | None = None  # tells the step of a row that the user's own code logs
         self.keep: Callable[[Mapping[str, Any], int], None] | None = None  # gets such a row and its step
-        self.mode = "offline"
+        self.mode: Any = "offline"
         self.link = Link()
         with suppress(OSError, ValueError, TypeError):
             self.link = Link(**json.loads((folder / "wandb.json").read_bytes()))

@@ -1,9 +1,10 @@
 import copy
 import shlex
+from types import SimpleNamespace
 
 import pytest
 
-from project.core.runs.redaction import HIDDEN, redacted, redacted_text, secrets_in, without
+from project.core.runs.redaction import HIDDEN, ignored_secrets, redacted, redacted_text, secrets_in, without
 from project.core.settings.compose import compose, nest, recipes
 
 WORD = "Zq7hunter2Lm9Xw4Tt8"
@@ -79,6 +80,17 @@ def test_ordinary_settings_stay():
         assert redacted(settings) is settings
     line = shlex.join(word for key, value in HARMLESS.items() for word in (f"--model.{key}", str(value)))
     assert redacted_text(line) == line
+
+
+def test_what_save_hyperparameters_ignores_is_secret_if_it_looks_like_a_key():
+    settings = {
+        "model.hub": "a1b2c3d4e5f6g7",
+        "model.size": "resnet50_imagenet",
+        "model.act": "relu",
+        "data.x": "z9" * 9,
+    }
+    parts = {"model": SimpleNamespace(hparams={"size": 0}), "data": SimpleNamespace(hparams={})}
+    assert ignored_secrets(settings, **parts) == {"a1b2c3d4e5f6g7"}
 
 
 def test_data_loses_only_the_known_secrets():
