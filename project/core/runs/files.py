@@ -71,12 +71,18 @@ def write_copy(path: Path, content: bytes, public: bool) -> None:
     path.write_bytes(content)
 
 
-def csv_rows(path: Path, rows: Iterable[Sequence[Any]]) -> None:
-    """Stream rows to a file. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def csv_rows(path: Path, rows: Iterable[Sequence[Any]]) -> int:
+    """Stream rows to a file. Text that a spreadsheet would run as a formula gets a leading apostrophe, and is counted."""
+    changed = 0
 
     def inert(cell: Any) -> Any:
+        nonlocal changed
         formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-        return f"'{cell}" if formula and not re.fullmatch(r"[-+][0-9.]*", cell) else cell  # a class may be named -1
+        if not formula or re.fullmatch(r"[-+][0-9.]*", cell):  # a class may be named -1
+            return cell
+        changed += 1
+        return f"'{cell}"
 
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
         csv.writer(file).writerows(map(inert, row) for row in rows)
+    return changed
