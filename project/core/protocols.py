@@ -173,6 +173,7 @@ class Described(Protocol):
 
     batch_size: int
     eval_batch_size: int | None
+    context: DataContext  # as `join_run` was given it
     path: str | None  # where the data was found
     home: Path  # of downloads and caches
     notes: list[str]  # lines for the header of a fit

@@ -87,7 +87,7 @@ class ImageFolder(ImageData):
             return self.size
         if self.inherited:
             return self.inherited.shape[-2]
-        own = processor and processor.side()
+        own: object = processor and processor.side()
         own = own or self.pretrained and getattr(fetch_config(self.pretrained), "image_size", None)
         if not isinstance(own, int):
             raise InputError("data.size is null, but no pretrained model says what size it takes; add --data.size")

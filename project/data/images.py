@@ -13,9 +13,8 @@ from torch import Tensor
 
 from project.core.batch import Batch, DataInfo
 from project.core.data.limits import fits_disk
-from project.core.data.names import listed
 from project.core.data.storage import BLOCK, cached, digest
-from project.core.errors import InputError, at_least
+from project.core.errors import InputError, at_least, listed
 from project.core.runs.terminal import progress
 from project.data.readers.known_samples import KnownSamples
 from project.data.samples import Arrays, describe, sample_hashes

@@ -8,9 +8,9 @@ import numpy as np
 from project.core.batch import DataInfo
 from project.core.data.array_files import array_names, looks_channels_last, numbers, pair_up, read_arrays
 from project.core.data.labels import number_labels
-from project.core.data.names import listed, skipped_note
+from project.core.data.names import skipped_note
 from project.core.data.storage import digest, existing
-from project.core.errors import InputError, at_least
+from project.core.errors import InputError, at_least, listed
 from project.data.readers.known_samples import KnownSamples
 from project.data.samples import Arrays, describe, sample_hashes
 

@@ -15,9 +15,8 @@ from project.core.data.base import DataModule
 from project.core.data.folds import deal, hold_out, strata_of, stratum_of_each_group
 from project.core.data.limits import fits_memory
 from project.core.data.mapped import MapsByName
-from project.core.data.names import listed
 from project.core.data.storage import BLOCK, digest, reading
-from project.core.errors import InputError, at_least
+from project.core.errors import InputError, at_least, listed
 from project.core.runs.files import atomic
 from project.core.runs.terminal import notice
 

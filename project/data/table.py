@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from project.core.batch import DataInfo
-from project.core.data.names import listed
 from project.core.data.storage import digest
-from project.core.errors import InputError, at_least
+from project.core.errors import InputError, at_least, listed
 from project.core.runs.terminal import notice
 from project.data.readers.columns import Column, kind_of, names_in, read_columns, table_mark
 from project.data.readers.rows import LabelledRows, Rows, as_names, id_column, ids_in

@@ -13,9 +13,9 @@ import numpy as np
 from project.core.batch import DataInfo
 from project.core.data.downloads import download
 from project.core.data.limits import fits_disk
-from project.core.data.names import listed, skipped_note, split_of
+from project.core.data.names import skipped_note, split_of
 from project.core.data.storage import cached, content_key, digest, existing, files_under
-from project.core.errors import InputError
+from project.core.errors import InputError, listed
 from project.core.runs.terminal import notice, progress
 from project.data.readers.decoding import BLOCK, COMPRESSED, as_utf8, read_blocks
 from project.data.readers.json_lines import texts_of, with_records

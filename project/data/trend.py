@@ -39,7 +39,8 @@ def sure_slopes(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     x, y = x - x.mean(axis=0), y - y.mean()
     sizes = np.linalg.norm(x, axis=0)
     x /= np.where(sizes, sizes, 1)
-    left, residual, chosen, chance = x.copy(), y, [], 8 + 2 * np.log(x.shape[1])  # a squared t-statistic
+    chosen: list[int] = []
+    left, residual, chance = x.copy(), y, 8 + 2 * np.log(x.shape[1])  # a squared t-statistic
     while len(chosen) < min(TERMS, len(y) // 4) and residual @ residual > 1e-12 * len(y):
         squares = np.einsum("ij,ij->j", left, left)
         gains = (residual @ left) ** 2 / np.where(squares > 1e-9, squares, np.inf)

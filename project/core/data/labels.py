@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..batch import DataInfo
-from ..errors import InputError
+from ..errors import InputError, listed
 from .limits import MAX_CLASSES, at_most
-from .names import listed
 
 
 def keep_trained(classes: list[str], inherited: DataInfo | None) -> list[str]:

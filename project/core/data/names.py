@@ -1,7 +1,9 @@
-"""The names that people give to splits, and lists of names that are short enough to print."""
+"""The names that people give to splits, and the note on what was skipped."""
 
 import re
 from collections.abc import Sequence
+
+from ..errors import listed
 
 SPLITS = {
     **dict.fromkeys(["train", "training", "trn"], "train"),
@@ -15,11 +17,6 @@ def split_of(name: str) -> str | None:
     words = [re.sub("(set|data|dataset|images)$", "", word) for word in re.findall("[a-z]+", name.lower())]
     found = {SPLITS[word] for word in words if word in SPLITS}
     return found.pop() if len(found) == 1 else None
-
-
-def listed(names: Sequence[object], most: int = 12) -> str:
-    shown = names if len(names) <= most else [*names[: most - 2], "...", names[-1]]
-    return ", ".join(str(name) if len(str(name)) <= 60 else f"...{str(name)[-57:]}" for name in shown)
 
 
 def skipped_note(names: Sequence[object]) -> list[str]:

@@ -66,11 +66,10 @@ def load(
         config = resolve(own, objects)
         check_given(run, config, "load", with_data=False)
         model = construct_model(config, DataInfo.of(run.data))
-        objects = given_objects(
-            {key: one for key, one in config.objects.items() if key.startswith("model")}, model, None
-        )
+        of_model = {key: one for key, one in config.objects.items() if key.startswith("model")}
+        given = given_objects(of_model, model, None)
         model.configure_model()
-    say_changed_objects(changed_objects(run.record, *objects))
+    say_changed_objects(changed_objects(run.record, *given))
     say_changed_code(run, parts_of(own, model))
     checkpoint = Checkpoint.read(
         run.checkpoint(which), run.config["weights_only"] if weights_only is None else weights_only

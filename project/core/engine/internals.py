@@ -100,6 +100,7 @@ class Trainer(lightning.Trainer):
     datamodule: lightning.LightningDataModule | None
     profiler: Any
     log_every_n_steps: int
+    reload_dataloaders_every_n_epochs: int
     overfit_batches: int | float
     watch: Watch  # over the user's objects, from before a fit loads its checkpoint
     at_loading: Snapshot | None = None  # those objects, as the training loaders were made from them

@@ -43,7 +43,8 @@ def prepare(config: Config, start: Start | None = None, callbacks: Sequence[Call
     if config["trainer.precision"] == "auto":
         config = config.noting("trainer.precision", precision_for(config["trainer.accelerator"], "auto"))
 
-    data = make_data(config, start.run, start.stored, start.parent and start.parent.data, start.weights_file)
+    inherited = start.parent.data if start.parent else None
+    data = make_data(config, start.run, start.stored, inherited, start.weights_file)
     ours = described(data)
     info = ours.info if ours else None
     if ours and ours.path and "data.path" in config:

@@ -35,7 +35,7 @@ def argument_names(kind: type) -> dict[str, bool]:
 
     With each, whether an argument has that very name.
     """
-    names = {}
+    names: dict[str, bool] = {}
     for code in (init.__code__ for base in kind.__mro__ if type(init := vars(base).get("__init__")) is FunctionType):
         arguments = set(code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount])
         for _, line in itertools.groupby(dis.get_instructions(code), lambda step: step.positions.lineno):  # type: ignore[union-attr]
@@ -60,9 +60,10 @@ def arguments_of(value: Any) -> Mapping[str, Any]:
     if isinstance(value, Namespace) or dataclasses.is_dataclass(value):
         return getattr(value, "__dict__", {})
     own = {**getattr(value, "__dict__", {}), **(dict(value.named_children()) if isinstance(value, nn.Module) else {})}
-    found = {name: own[name] for name in argument_names(type(value)) if name in own}
+    kind: type = type(value)
+    named = argument_names(kind)
+    found = {name: own[name] for name in named if name in own}
     if isinstance(value, nn.Module):  # an array that it has made itself may be random
-        named = argument_names(type(value))
         found = {name: one for name, one in found.items() if named[name] or not isinstance(one, Tensor | np.ndarray)}
     if isinstance(value, torch.utils.data.TensorDataset):
         found["tensors"] = value.tensors
@@ -116,7 +117,7 @@ def describe_objects(objects: Settings) -> tuple[Settings, dict[str, str]]:
         for name, value in leaves(key, given):
             if not isinstance(value, Tensor | np.ndarray):
                 settings[name] = value
-            elif nn.parameter.is_lazy(value) or isinstance(value, nn.Parameter):
+            elif isinstance(value, nn.Parameter | nn.UninitializedBuffer):
                 continue
             elif key.startswith("data") or math.prod(value.shape) > FEW:
                 arrays[name] = array_digest(value)

@@ -42,7 +42,8 @@ def twins_in(modules: dict[str, ModuleType]) -> dict[Any, Any]:
 def adopt(twins: dict[Any, Any]) -> None:
     """Make all that was built on the old copy what it would be, had the import been redirected."""
     for old in (old for old in twins if isinstance(old, type)):
-        for child in set(type.__subclasses__(old)) - twins.keys():
+        children: list[type] = type.__subclasses__(old)
+        for child in set(children) - twins.keys():
             with suppress(TypeError):
                 child.__bases__ = tuple(twins.get(base, base) for base in child.__bases__)
     by_id = {id(old): new for old, new in twins.items()}

@@ -38,7 +38,7 @@ def find_runs(path: Path) -> Iterator[Path]:
 
 def planned_trials(sweeps: Iterable[Path]) -> dict[Path, str]:
     """The name of each trial's setting, for those folders that a sweep has made."""
-    planned = {}
+    planned: dict[Path, str] = {}
     for sweep in sweeps:
         with suppress(OSError, ValueError, TypeError):
             planned |= {

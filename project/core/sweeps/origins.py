@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..data.names import listed
+from ..errors import listed
 from ..runs.folder import RunFolder
 from ..runs.record import LAYERS, RunRecord, short_hash
 from ..settings.compose import Settings, flatten

@@ -109,7 +109,7 @@ def places(texts: Sequence[str], names: Sequence[str], by_value: bool = False) -
         known: dict[str, int] = {}
         for place, key in enumerate(map(of_name, names)):
             known[key] = -1 if key in known else place
-        for index in np.flatnonzero(found < 0):
+        for index in np.flatnonzero(found < 0).tolist():
             found[index] = known.get(of_text(texts[index]), -1)
     return found
 

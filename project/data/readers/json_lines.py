@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from project.core.data.names import listed
-from project.core.errors import InputError
+from project.core.errors import InputError, listed
 from project.data.readers.decoding import COMPRESSED
 
 SUFFIXES = {".jsonl", ".ndjson", ".jsonlines"}

@@ -105,8 +105,8 @@ class KnownRows:
 
     def joined(self, later: "KnownRows") -> "KnownRows":
         new = ~later.common & ~pd.Index(later.keys).isin(self.keys)
-        parts = (np.append(getattr(self, name), getattr(later, name)[new]) for name in ("keys", "splits", "common"))
-        return KnownRows(*parts, files=np.union1d(self.files, later.files))
+        parts = {name: np.append(vars(self)[name], vars(later)[name][new]) for name in ("keys", "splits", "common")}
+        return KnownRows(**parts, files=np.union1d(self.files, later.files))
 
     def find(self, keys: Keys) -> np.ndarray:
         """Each row's split, or `NEW`.

@@ -32,7 +32,9 @@ class KnownText:
     def of(cls, tokens: np.ndarray, vocabulary: list[int], sha256: str, cuts: list[int]) -> "KnownText":
         spacing = max(PIECE, cuts[0] // PIECES)
         starts = np.arange(0, cuts[0] - PIECE + 1, spacing)
-        return cls(hashes(np.uint8(vocabulary)[tokens[starts[:, None] + np.arange(PIECE)]]), spacing, sha256, cuts)
+        return cls(
+            hashes(np.array(vocabulary, np.uint8)[tokens[starts[:, None] + np.arange(PIECE)]]), spacing, sha256, cuts
+        )
 
     @classmethod
     def read(cls, folder: Path | None) -> "KnownText | None":
@@ -49,7 +51,7 @@ class KnownText:
         """The longest stretch without a trained passage. That is three pieces in a row, as one may be a stock phrase."""
         places, found = [np.empty(0, int)], [np.empty(0, np.uint64)]
         for start in range(0, len(tokens) - PIECE + 1, BLOCK):
-            block = np.uint8(vocabulary)[tokens[start : start + BLOCK + PIECE - 1]]
+            block = np.array(vocabulary, np.uint8)[tokens[start : start + BLOCK + PIECE - 1]]
             every = hashes(np.lib.stride_tricks.sliding_window_view(block, PIECE))
             hits = np.flatnonzero(np.isin(every, self.pieces))
             places.append(start + hits)

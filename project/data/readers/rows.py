@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from project.core.data.names import listed
 from project.core.data.storage import existing
-from project.core.errors import InputError, at_least
+from project.core.errors import InputError, at_least, listed
 from project.core.runs.folder import RunFolder
 from project.core.runs.terminal import notice
 from project.data.readers import cells
@@ -213,7 +212,8 @@ class LabelledRows(SampleData):
 
     def describe_target(self, target: Column, train: Rows) -> dict[str, Any]:
         """For `info.preprocessing`. A regressor keeps the scale of the weights in use."""
-        about = {"name": target.name, "format": {key: vars(target)[key] for key in ("missing", "decimal", "lenient")}}
+        form = {key: vars(target)[key] for key in ("missing", "decimal", "lenient")}
+        about: dict[str, Any] = {"name": target.name, "format": form}
         trained = self.trained_target()
         if trained and not self.labels:
             about |= {"mean": trained["mean"], "std": trained["std"]}

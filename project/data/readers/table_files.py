@@ -148,7 +148,7 @@ def separator_of(head: list[str], name: str | None, alone: bool) -> tuple[str, i
     """And the number of columns. Only a separator that cuts the header counts, whatever the cells hold."""
 
     def is_header(line: str, separator: str) -> bool:
-        return separator in line and name in map(key_of, line.replace('"', "").split(separator))
+        return separator in line and name in {*map(key_of, line.replace('"', "").split(separator))}
 
     def commonest_width(separator: str) -> tuple[int, int]:
         widths = Counter(
@@ -192,7 +192,7 @@ def header_row(head: list[list[str]], name: str | None, path: Path) -> int:
     full = [number for number, row in enumerate(head) if sum(map(bool, row)) > len(used) / 2]
     if not full:
         raise InputError(f"{path} has no row of column names; give a table that begins with one")
-    return next((number for number in full[:20] if name in map(key_of, head[number])), full[0])
+    return next((number for number in full[:20] if name in {*map(key_of, head[number])}), full[0])
 
 
 def layout_of(path: Path, name: str | None, encoding: str, alone: bool) -> dict[str, Any]:

@@ -275,9 +275,9 @@ class ResumableLoader:
         must = bookmark and (self.progress.at_start or {}).get("by_bookmark")
         if not must:
             batches = self.read(key)
-            reached = self.read_past(batches, used, may_give_up=bookmark is not None)
-            if reached is not None:
-                return batches, reached
+            passed = self.read_past(batches, used, may_give_up=bookmark is not None)
+            if passed is not None:
+                return batches, passed
         assert bookmark
         self.put_back(self.progress.at_start)
         self.load(bookmark)

@@ -9,12 +9,13 @@ import random
 import sys
 import zlib
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
 from functools import cache, partial
 from multiprocessing.sharedctypes import Synchronized
 from types import CellType, CodeType, FunctionType, GeneratorType, MethodType, ModuleType, NoneType, SimpleNamespace
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -32,6 +33,7 @@ from ...batch import GENERATORS
 from ...callback import CoreCallback
 from ...runs.code import file_of, is_library
 
+T = TypeVar("T")
 SCALARS = frozenset({NoneType, bool, int, float, str})
 CONTAINERS = (dict, list, deque, set, tuple, frozenset)
 # What functions and their like hold, in place of attributes.
@@ -69,6 +71,10 @@ def is_own(kind: Any) -> bool:
     return is_own_module(str(kind.__module__))
 
 
+def per_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    return cache(function)  # mypy does not know that every class is hashable
+
+
 @cache
 def is_own_module(name: str) -> bool:
     top = name.partition(".")[0]
@@ -79,7 +85,7 @@ def is_own_module(name: str) -> bool:
     return top in ("__main__", __name__.partition(".")[0]) or not place or not is_library(os.path.dirname(place))
 
 
-@cache
+@per_class
 def kind_is_outside(kind: type) -> bool | None:
     """None where that depends on the object."""
     package = str(kind.__module__).partition(".")[0]
@@ -120,7 +126,7 @@ def is_plain_tensor(value: Any) -> bool:
     return plain and not (value.is_quantized or value.is_nested or value.is_meta)
 
 
-@cache
+@per_class
 def shows_all(kind: type) -> bool:
     """Whether the attributes of such an object are all that there is to it."""
     if kind in PARTS or kind is SimpleNamespace:
@@ -166,7 +172,7 @@ class Bare(LightningModule):
         self.save_hyperparameters()
 
 
-@cache
+@per_class
 def not_state(kind: type) -> frozenset[str]:
     """The attributes that are Lightning's or torch's to look after, and those that the class lists in `not_state`."""
     names = {name for base in kind.__mro__ for name in vars(base).get("not_state", ())}
@@ -176,7 +182,7 @@ def not_state(kind: type) -> frozenset[str]:
     return frozenset(names | {"_iterator"} if issubclass(kind, DataLoader) else names)
 
 
-@cache
+@per_class
 def only_state(kind: type) -> frozenset[str] | None:
     """For a subclass of a stock callback, the names that its own methods use. The others are in its `state_dict`."""
     stock = [base for base in kind.__mro__ if base.__module__.startswith("lightning.") and base is not Callback]
@@ -186,7 +192,7 @@ def only_state(kind: type) -> frozenset[str] | None:
     return frozenset(name for method in methods if inspect.isfunction(method) for name in method.__code__.co_names)
 
 
-@cache
+@per_class
 def slots_of(kind: type) -> tuple[str, ...]:
     own = [vars(base) for base in kind.__mro__ if "__slots__" in vars(base)]
     return PARTS.get(kind) or tuple(name for each in own for name in each if inspect.ismemberdescriptor(each[name]))
@@ -235,7 +241,7 @@ def hidden_state(value: Any) -> Any:
         return value.bit_generator.state
     if isinstance(value, random.Random):
         return None if isinstance(value, random.SystemRandom) else [value.getstate()]
-    if isinstance(value, GENERATORS):
+    if isinstance(value, torch.Generator | np.random.RandomState):
         return value.get_state()
     if hasattr(type(value), "__setstate__") and not isinstance(value, Tensor):
         with suppress(Exception):
@@ -248,7 +254,7 @@ def put_hidden_state(value: Any, state: Any) -> None:
         value.bit_generator.state = state
     elif isinstance(value, random.Random):
         value.setstate(*state)
-    elif isinstance(value, GENERATORS):
+    elif isinstance(value, torch.Generator | np.random.RandomState):
         value.set_state(state)
     else:
         value.__setstate__(state)

@@ -107,7 +107,8 @@ class Allowed:
 
 def subclasses(base: type) -> Iterator[type]:
     """The latest first."""
-    for child in reversed(type.__subclasses__(base)):
+    children: list[type] = type.__subclasses__(base)
+    for child in reversed(children):
         yield child
         yield from subclasses(child)
 
@@ -275,7 +276,7 @@ class Unpacker:
             parts = self.each(items, items_of(there))
             if fits and len(parts) == len(there) and all(map(same, parts, there)):
                 return there
-            value = kind(parts) if hasattr(kind, "n_fields") else base.__new__(kind, parts)  # type: ignore[arg-type]
+            value = kind(parts) if hasattr(kind, "n_fields") else base.__new__(kind, parts)  # type: ignore[arg-type, type-var]
         else:
             value = self.named[key] = there if fits else blank(kind, size)
             self.taken.add(id(value))

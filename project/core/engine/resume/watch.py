@@ -291,9 +291,9 @@ class Watch:
                     failed.append(place(note.path, name))
         unpacker = self.unpacker(snapshot)
         for path, name, *packed in entries:
-            note = self.paths.get(path)
+            owner = self.paths.get(path)
             # Without a note, the code or a setting has changed.
-            if note and name not in not_state(type(note.value)) and not self.put(note, name, packed, unpacker):
+            if owner and name not in not_state(type(owner.value)) and not self.put(owner, name, packed, unpacker):
                 failed.append(place(path, name))
         return [f"{each} had changed, and cannot be put back; {CURE}" for each in failed]
 

@@ -29,7 +29,7 @@ class Lockstep:
         mark = zlib.crc32(f"{action} {detail}".encode())
         extremes, options = torch.tensor([mark, -mark], device="cpu"), dist.AllreduceOptions()
         seconds = FOR_DATA if dist.get_rank() else patience or self.patience
-        options.reduceOp, options.timeout = dist.ReduceOp.MAX, timedelta(seconds=seconds)
+        options.reduceOp, options.timeout = dist.ReduceOp(dist.ReduceOp.MAX), timedelta(seconds=seconds)
         began = time.monotonic()
         try:
             self.group.allreduce([extremes], options).wait()
