@@ -53,4 +53,4 @@ def matmuls() -> Callable[[], object]:
 def rows() -> Iterator[str]:
     times = against_fit("deep_mlp", {"plain": plain_loop(), "matmuls": matmuls()}, steps=25, turns=24)
     yield faster("`deep_mlp` step, against a plain loop", times["plain"], times["ours"], "ms", 1.1)
-    yield within("`deep_mlp` step, against its matmuls", times["matmuls"], times["ours"], "ms", 1.15)
+    yield within("`deep_mlp` step, against its matmuls", times["matmuls"], times["ours"], "ms", 1.1)

@@ -78,7 +78,7 @@ def fitting_weights(path: Any) -> Iterator[None]:
         detail = " ".join(str(error).splitlines()[1:2]).strip()[:200] or str(error)
         raise InputError(
             f"{path} does not fit the model as it is now: {detail}\n"
-            "use the run's config.yaml, and the code that its metadata.json and code/ name"
+            "use the run's config.yaml, and the source in its code/ folder"
         ) from None
 
 

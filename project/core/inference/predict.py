@@ -121,7 +121,7 @@ def new_inputs(experiment: Experiment, source: Path | pd.DataFrame, check: RowCh
     return through_hooks(experiment, loader)
 
 
-def predict_by_forward(module: Any, inputs_in: Callable[[Any], Any] = lambda batch: batch) -> None:
+def predict_by_forward(module: LightningModule, inputs_in: Callable[[Any], Any] = lambda batch: batch) -> None:
     """Lightning's own `predict_step`, with a message for a batch that `forward` does not take."""
 
     def predict_step(batch: Any, *_: Any) -> Any:
@@ -141,7 +141,7 @@ def predict_by_forward(module: Any, inputs_in: Callable[[Any], Any] = lambda bat
                 "write a `predict_step` that takes the inputs out of it"
             ) from error
 
-    module.predict_step = predict_step
+    module.predict_step = predict_step  # type: ignore[method-assign]
 
 
 @contextmanager
