@@ -72,6 +72,28 @@ def lift_metadata(metadata: Stored, config_file: Path) -> Stored:
     return metadata | {"format": FORMAT, "old_defaults": list(old_defaults(flatten(read_yaml(config_file)), metadata))}
 
 
+def lift_recipe(configured: Settings, folder: Path) -> Settings:
+    """The table recipes were tuned after format 1. Its run or sweep in `folder` goes on with the values that it had."""
+    if configured.get("model.network.curve_decay") is None:  # which came with the tuning
+        return configured
+    tuned = (
+        "model.network.",
+        "model.optimizer.",
+        "model.label_smoothing",
+        "data.batch_size",
+        "validate_every",
+        "patience",
+    )
+    for file in [folder / "metadata.json", *folder.glob("*/metadata.json")]:
+        with suppress(OSError, ValueError):
+            metadata = json.loads(file.read_bytes())
+            if metadata.get("format") == 1 or "old_defaults" in metadata:
+                stored = flatten(read_yaml(file.with_name("config.yaml")))
+                own = {key: value for key, value in stored.items() if key.startswith(tuned)}
+                return {key: value for key, value in configured.items() if not key.startswith(tuned)} | own
+    return configured
+
+
 def lift_record(folder: Path) -> Stored:
     """Format 1 had no record. 6061213 kept a digest of the bytes of some modules, and diffs beside it."""
     record: Stored = {}

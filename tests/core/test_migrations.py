@@ -70,6 +70,12 @@ def test_a_run_of_6061213_predicts_and_ends_as_it_would_have(name, stored, cli):
     assert_predicts(cli, name, expected["inputs"], expected["predicted"])
 
 
+def test_a_run_of_6061213_goes_on_under_the_same_command_though_its_recipe_was_tuned(stored, cli):
+    expected = stored("6061213")["table"]
+    cli(*expected["command"], "--resume", "--run_dir", "table")
+    assert_ends_as("table", expected["runs"]["."])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["folds", "search"])
 def test_a_sweep_of_6061213_goes_on_under_the_same_command(name, stored, cli):

@@ -1,5 +1,7 @@
 """Train into a new run folder."""
 
+from ..migrations import lift_recipe
+from ..runs.files import local_path
 from ..settings.compose import compose, name_of
 from .arguments import Parser, import_lightning, print_config
 
@@ -12,6 +14,8 @@ def main(words: list[str]) -> None:
     parser.add_argument("--print_config", action="store_true", help="print the whole config, and stop")
     args = parser.parse(words)
     settings = compose(args.config, args.overrides)
+    if args.resume and settings.get("run_dir"):
+        settings = compose([], args.overrides, lift_recipe(compose(args.config), local_path(settings["run_dir"])))
     if args.print_config:
         return print_config(settings)
     import_lightning()

@@ -2,6 +2,7 @@
 
 import shlex
 
+from ..migrations import lift_recipe
 from ..runs.terminal import command
 from ..settings.compose import compose
 from ..sweeps.variants import CONFIG
@@ -29,7 +30,7 @@ def main(words: list[str]) -> None:
     options, run_dir = dict(args.slurm), args.run_dir.absolute()
     swept = args.grid or args.draws or args.search or args.folds or args.parallel != 1 or "array" in options
     planned = sweep.sweep_from(args) if swept else None
-    settings = compose(args.config, args.overrides) | {"run_dir": None}
+    settings = compose([], args.overrides, lift_recipe(compose(args.config), run_dir)) | {"run_dir": None}
     import_lightning()
     from ..slurm.submit import submit_run, submit_sweep
 

@@ -13,6 +13,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from ..errors import InputError, OfEveryTrial, at_least
+from ..migrations import lift_recipe
 from ..runs.files import local_path, write_json, writing
 from ..runs.folder import RunFolder, holds_run
 from ..runs.mirror import Mirror
@@ -194,7 +195,7 @@ class Sweep:
         if holds_run(self.run_dir):
             raise InputError(f"{self.run_dir} is a run; a sweep needs a folder of its own")
         refuse_foreign_files(self.run_dir)
-        self.base, self.grid = with_variants(self.configured, self.overrides, self.grid)
+        self.base, self.grid = with_variants(lift_recipe(self.configured, self.run_dir), self.overrides, self.grid)
         if self.base.common.get("wandb.group") is None:
             self.base = self.base | {"wandb.group": group_of(self.run_dir)}
         if self.folds:

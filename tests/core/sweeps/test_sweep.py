@@ -79,7 +79,7 @@ def test_it_survives_a_failure_resumes_the_stopped_and_skips_the_finished(cli, r
     assert "1 of 2 trials failed: model.optimizer.lr=1e30" in cli(*words, "model.optimizer.lr=1e30,0.2", status=1)
     assert list(project.compare("all")["status"]) == ["finished", "failed"]
     assert "not finite" in Path("all", folder_name({"model.optimizer.lr": "1e30"}), "output.log").read_text()
-    assert {project.Run(path).config["wandb"]["group"] for path in Path("all").iterdir()} == {"all"}
+    assert {project.Run(path).config["wandb"]["group"] for path in Path("all").glob("[!.]*/")} == {"all"}
     assert_same_run(stopped, project.fit("toy.yaml", {"model.optimizer.lr": 0.2}))
     again = cli(*words, "model.optimizer.lr=0.2")
     assert "skipped" in again and "by val/accuracy" in again and len(project.Run(stopped).metadata["resumes"]) == 1
@@ -114,7 +114,7 @@ def test_folds_hold_each_sample_out_once_and_the_folder_predicts_their_mean(cli,
     printed = cli("sweep", *again, "--folds", 2)
     assert f"val/loss {np.mean([run.summary['best']['val/loss'] for run in runs]):.5g}" in printed
     assert "\nfold " in printed and "\nagain" not in printed and "predict all --input" in printed
-    assert f"such as {runs[0].path.name}" in refused("test", "all")
+    assert cli("test", "all", status=2).count("no test split") == len(runs)
     held_out = pd.read_csv("all/out_of_fold.csv")
     assert held_out["row"].is_unique and len(held_out) == sum(runs[0].data["sizes"][key] for key in ("train", "val"))
 
@@ -151,7 +151,7 @@ def test_a_signal_to_the_sweep_makes_its_trials_save(signum):
         project.sweep("toy.yaml", {"seed_everything": [0, 1, 2]}, "all", ENDLESS, parallel=2)
     assert signal.signal(signum, before) == signal.SIG_DFL and stop.value.code == 128 + signum
     assert list(project.compare("all")["status"]) == ["interrupted"] * 2
-    assert all(project.Run(folder).checkpoint("last") for folder in Path("all").iterdir())
+    assert all(project.Run(folder).checkpoint("last") for folder in Path("all").glob("[!.]*/"))
 
 
 def test_a_script_that_is_killed_leaves_nothing_running():

@@ -57,7 +57,7 @@ def test_bad_variants_are_refused(refused, grid, message):
 def test_folders_and_rows_carry_the_name_and_a_trial_that_never_began_is_missed():
     grid = {"config": ["slow.yaml", "adam.yaml"], "seed_everything": [0, 1]}
     project.sweep("toy.yaml", grid, "all", {"trainer.max_steps": 3})
-    folders = sorted(Path("all").glob("*/"))
+    folders = sorted(Path("all").glob("[!.]*/"))
     assert [path.name[:-7] for path in folders if path.is_dir()] == [
         "adam-seed=0",
         "adam-seed=1",
