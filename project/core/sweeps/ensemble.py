@@ -27,7 +27,11 @@ def with_all_folds(folder: Path) -> Comparison:
     comparison = Comparison([folder])
     configs = [comparison.runs[path][0] for path in comparison.best()[1]] if comparison.groups() else []
     lacks_folds = configs and len({config.get(FOLD) for config in configs}) < (configs[0].get("data.folds") or 1)
-    return Comparison([folder], ignore=[CODE]) if lacks_folds else comparison
+    if not lacks_folds:
+        return comparison
+    every = [config for config, _ in comparison.runs.values()]
+    gained = [key for key in comparison.differing if len({repr(one[key]) for one in every if key in one}) == 1]
+    return Comparison([folder], ignore=[CODE, *gained])  # arguments that the earlier code did not have
 
 
 def members(folder: Path, which: str, overrides: Settings) -> list[Weights]:
