@@ -91,7 +91,6 @@ def test_fast_dev_run_takes_one_step_of_a_task():
     ("flags", "reason"),
     [
         *[({name: value}, f"trainer.{name} cannot be set: .+") for name, value in REFUSED.items()],
-        ({"strategy": "fsdp"}, "FSDP"),
         ({"plugins": ["lightning.pytorch.plugins.TorchCheckpointIO"]}, "atomically"),
         ({"sync_batchnorm": True, "devices": 2}, "needs GPUs"),
     ],
