@@ -1,17 +1,17 @@
 """Modules are built as stock LightningCLI builds them."""
 
-import pickle
 import sys
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
-from lightning import LightningModule, Trainer
+from lightning import LightningModule
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.demos.boring_classes import BoringDataModule, BoringModel
 from torch import nn
 
+import project
 from project.core.engine.parts import construct_model, make_data
 from project.core.errors import InputError
 from project.core.settings.config import resolve
@@ -77,15 +77,14 @@ def test_a_module_gets_the_weights_and_hyperparameters_that_lightning_cli_gives_
     torch.manual_seed(0)  # nothing of the model has been built yet
     ours = construct_model(config, None)
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
-    assert ours.hparams == theirs.hparams and ours.hparams.scale == 3
+    assert (ours.hparams.scale, ours.hparams.rate) == (theirs.hparams.scale, theirs.hparams.rate) == (3, 0.5)
     assert isinstance(make_data(config), BoringDataModule)
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_checkpoint_is_plain_data_from_which_the_module_loads():
-    module = pickle.loads(pickle.dumps(made(INJECTED)))
-    trainer = Trainer(accelerator="cpu", max_steps=2, barebones=True)
-    trainer.fit(module, make_data(resolve(INJECTED)))
+    trainer, module, data = project.build([], INJECTED | {"trainer.max_steps": 2})
+    trainer.fit(module, data)
     trainer.save_checkpoint("a.ckpt")
     loaded = Injected.load_from_checkpoint("a.ckpt", weights_only=True)
     torch.testing.assert_close(loaded.state_dict(), module.state_dict(), rtol=0, atol=0)

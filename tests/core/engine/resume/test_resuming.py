@@ -172,7 +172,7 @@ def test_a_damaged_checkpoint_is_named(damage, refused):
     path.write_bytes(content[:1000] if damage == "cut" else content)
     if damage == "code":
         torch.save({"state_dict": Path()}, path)
-    assert "last.ckpt is damaged" in refused("resume", "run")
+    assert ("last.ckpt holds objects" if damage == "code" else "last.ckpt is damaged") in refused("resume", "run")
     assert project.Run("run").summary["status"] == "interrupted"
 
 
