@@ -61,13 +61,14 @@ def test_a_second_ctrl_c_exits_without_finishing_the_step():
 @pytest.mark.slow
 def test_a_kill_in_the_middle_of_a_save_leaves_the_previous_checkpoint():
     script = """
-import os, pathlib
+import os, pathlib, torch
 import project
-def half(path, content, write=pathlib.Path.write_bytes):
-    write(path, content[: len(content) // 2] if path.with_name("last.ckpt").exists() else content)
-    if path.with_name("last.ckpt").exists():
+def half(value, file, save=torch.save):
+    save(value, file)
+    if hasattr(file, "name") and pathlib.Path(file.name).with_name("last.ckpt").exists():
+        file.truncate(file.tell() // 2)
         os.kill(os.getpid(), 9)
-pathlib.Path.write_bytes = half
+torch.save = half
 project.fit("toy.yaml", {"run_dir": "run", "checkpoint_every": 2})
 """
     assert run_process(sys.executable, "-c", script).returncode == -9

@@ -60,6 +60,7 @@ OUTSIDE_PACKAGES = {"wandb", "tqdm", "rich", "matplotlib", "logging", "weakref",
 OUTSIDE_PACKAGES |= {"threading", "_thread", "multiprocessing", "concurrent"}
 # Attributes that torch and torchmetrics add after `__init__`.
 ADDED_LATER = {"_computed", "_compiled_call_impl", "_is_full_backward_hook"}
+OF_SHARDING = ("__composable_api_", "_is_fsdp_", "_fsdp_")  # how the names of those that FSDP2 adds begin
 FIXED = 1 << 8  # the flag of a class whose attributes cannot be set
 UNIQUE = random.SystemRandom()
 BULK = 256  # items of a container above which it is taken as one piece of data
@@ -214,7 +215,8 @@ def fields_of(value: Any) -> dict[str, Any]:
     return {
         name: each
         for name, each in fields.items()
-        if name not in never and (only is None or name in only) and not inspect.isfunction(getattr(kind, name, None))
+        if name not in never and (only is None or name in only)
+        if not name.startswith(OF_SHARDING) and not inspect.isfunction(getattr(kind, name, None))
     }
 
 

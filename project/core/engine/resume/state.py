@@ -54,7 +54,7 @@ class ResumeState(CoreCallback):
             self.checkpoint = checkpoint
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        trainer.watch.accept(part._buffers for part in module.modules())
+        trainer.watch.accept(held for part in module.modules() for held in (part._buffers, part._parameters))
 
     def capture(self, trainer: Trainer, position: Position, row: dict[str, float]) -> None:
         """Every rank must call this. The result is `latest`."""

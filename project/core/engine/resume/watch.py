@@ -150,7 +150,7 @@ class Watch:
         note.before = self.packed([(note, name, content)], Packer({}, self.allowed) if note.opaque else self.packer())
 
     def accept(self, containers: Iterable[Any]) -> None:
-        """Take what these hold now for what they began with, as when a module's buffers have moved to a device."""
+        """Take what these hold now for what they began with, as when weights have been moved or sharded."""
         for note in filter(None, (self.notes.get(id(container)) for container in containers)):
             for old, new in zip(note.items, now := items_of(note.value), strict=False):
                 moved = self.notes.get(id(old))
