@@ -1,7 +1,9 @@
 """What holds for every recipe. A recipe without a small version in tests/recipes/ fails here."""
 
 import itertools
+import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -52,7 +54,7 @@ def test_it_fits_evaluates_and_predicts(recipe, files, cli):
     if "val" in run.data.get("sizes", ()):
         best = run.summary["best"]
         cli("validate", "run")
-        assert {key: run.summary["metrics"][key] for key in best} == best
+        assert json.loads(Path("run/evaluations.json").read_text())[0]["metrics"] == best
         stored = ["--config", "run/config.yaml", "--ckpt_path", run.checkpoint()]
         cli("predict", *stored, "--trainer.limit_predict_batches", 2, "--output", "out.npz")
         torch.testing.assert_close(

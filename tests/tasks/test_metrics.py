@@ -48,7 +48,7 @@ def regression(outputs, mean=0.0, std=1.0):
     generator = torch.Generator().manual_seed(outputs)
     y = torch.randn(90, outputs, generator=generator) * torch.arange(1, outputs + 1)
     output = y + torch.randn(90, outputs, generator=generator)
-    pair = [(values * std + mean).double() for values in (y, output)]
+    pair = [values.double() * std + mean for values in (y, output)]
     expected = {"rmse": sk.root_mean_squared_error(*pair), "mae": sk.mean_absolute_error(*pair)}
     info = DataInfo(1, outputs, [1], "", preprocessing={"target": {"mean": mean, "std": std}})
     return Regressor(info, network=torch.nn.Linear), output, y, expected | {"r2": sk.r2_score(*pair)}

@@ -24,7 +24,7 @@ def test_nested_batches_with_unequal_label_counts_equal_a_plain_loop():
     dataset = [{"features": {"a": x, "more": [x]}, "labels": y} for x, y in zip(a, labels, strict=True)]
     reference = copy.deepcopy(network := Nested(3, 2))
     overrides = {"model.optimizer": "torch.optim.SGD", "model.optimizer.lr": 0.5, "trainer.max_epochs": 3}
-    overrides |= {"data.batch_size": 2, "trainer.accumulate_grad_batches": 4}
+    overrides |= {"data.batch_size": 2, "trainer.accumulate_grad_batches": 4, "trainer.precision": "32-true"}
     project.fit("bert_throughput", overrides, network=network, dataset=dataset)
     optimizer = torch.optim.SGD(reference.parameters(), 0.5)
     for _ in range(3):

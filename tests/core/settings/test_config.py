@@ -178,7 +178,7 @@ def test_a_stored_config_repeats_its_run_and_another_seed_does_not():
     assert_same_run(run, project.fit("first/config.yaml"))
     other = project.fit("toy.yaml")
     assert not torch.equal(*(checkpoint(r)["state_dict"]["network.0.weight"] for r in (run, other)))
-    assert run.metadata["format"] == 1 and run.metadata["versions"]["torch"].startswith(torch.__version__[:4])
+    assert run.metadata["format"] == 2 and run.metadata["versions"]["torch"].startswith(torch.__version__[:4])
 
 
 @pytest.mark.slow

@@ -293,7 +293,7 @@ def test_validate_and_a_sweep_read_a_value_by_the_type_of_its_parameter(cli):
     run = project.fit("toy.yaml", WITH_TABLE)
     cli("validate", run.path, "--model.network.table", "{c: 3}", "--model.network.label", "[wip]")
     assert BUILT[-1] == ("[wip]", {"c": 3})
-    check_trial(Base(compose("toy.yaml", WITH_TABLE)), {"model.network.table": {"d": 4}})
+    check_trial(Base(compose("toy.yaml", WITH_TABLE)), {"model.network.table": {"d": 4}}, Path("all"))
     assert BUILT[-1] == (None, {"d": 4})
 
 

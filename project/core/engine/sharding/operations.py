@@ -72,6 +72,8 @@ class AsIfWhole(TorchFunctionMode):
         name, first = func.__name__, given[0]
         if isinstance(first, DTensor) and name == "__set__":
             return self.assign(func, *args)
+        if name.startswith("_fused_"):  # an optimizer's update of each value by itself; DTensor lacks that of SGD
+            return func(*tree_map_only(DTensor, DTensor.to_local, args), **kwargs)
         in_place = name == "__setitem__" or name.endswith("_") and not name.endswith("__")
         mixed = func is torch.tensor or any(tensor.ndim and not isinstance(tensor, DTensor) for tensor in given)
         if in_place and isinstance(first, DTensor):
