@@ -30,7 +30,12 @@ from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 from lightning.pytorch.trainer import call
 from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
 from lightning.pytorch.trainer.connectors.data_connector import _parse_num_batches
-from lightning.pytorch.trainer.connectors.logger_connector.result import _Metadata, _ResultMetric, _Sync
+from lightning.pytorch.trainer.connectors.logger_connector.result import (
+    _Metadata,
+    _ResultCollection,
+    _ResultMetric,
+    _Sync,
+)
 from lightning.pytorch.trainer.connectors.signal_connector import _SignalConnector
 from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 from torch.nn.parallel import DistributedDataParallel
@@ -114,6 +119,7 @@ class Trainer(lightning.Trainer):
         stock = self.fit_loop
         self.fit_loop = FitLoop(self, stock.min_epochs, stock.max_epochs)
         self.fit_loop.epoch_loop = EpochLoop(self, stock.min_steps, stock.max_steps)
+        self.fit_loop.epoch_loop._results = Results(training=True)
         self.fit_loop.epoch_loop.val_loop = ValidationLoop(
             self, TrainerFn.FITTING, RunningStage.VALIDATING, False, False
         )
@@ -335,7 +341,7 @@ class Trainer(lightning.Trainer):
             vars(result).update(values, _update_count=1)
             if not result.is_tensor:
                 result.value = self.lightning_module.get_submodule(meta.metric_attribute or "")  # type: ignore[assignment]
-            result.to(self.strategy.root_device)
+            _ResultMetric.to(result, self.strategy.root_device)
         if batches_done(self):
             self._logger_connector._first_loop_iter = False  # or the next batch would reset the sums
 
@@ -472,6 +478,19 @@ class FitLoop(_FitLoop):
             yield
         finally:
             self.epoch_progress.current.load_state_dict(now)
+
+
+class Logged(_ResultMetric):
+    @override
+    def to(self, *args: Any, **kwargs: Any) -> _ResultMetric:
+        """Each `self.log` moves it to the value's device, by a deep copy that takes a fifth of a small step's time."""
+        return self if self.is_tensor and args == (self.value.device,) else super().to(*args, **kwargs)
+
+
+class Results(_ResultCollection):
+    def __setitem__(self, key: str, result: _ResultMetric) -> None:
+        result.__class__ = Logged
+        super().__setitem__(key, result)
 
 
 class EpochLoop(_TrainingEpochLoop):
