@@ -14,7 +14,7 @@ from project.core.engine.display import Display
 from benchmarks.timing import ON_CPU, in_turns, row, timed, within
 
 SMALL = {"data.features": 2, "data.batch_size": 64, "model.network.width": 32, "wandb.mode": "disabled"} | ON_CPU
-SMALL |= {"trainer.max_steps": 3000, "trainer.max_epochs": -1, "validate_every": 500}
+SMALL |= {"trainer.max_steps": 2000, "trainer.max_epochs": -1, "validate_every": 500}
 
 
 def in_kernel() -> None:
@@ -26,7 +26,7 @@ def in_kernel() -> None:
         return timed(lambda: project.fit("deep_mlp", SMALL | {"trainer.enable_progress_bar": curves}))
 
     with mock.patch.object(Display, "step", lambda *args: steps.append(timed(partial(original, *args)))):
-        times = in_turns({"without": partial(fit, False), "with": partial(fit, True)}, 5)
+        times = in_turns({"without": partial(fit, False), "with": partial(fit, True)}, 21)
     print(json.dumps(times | {"share": sum(steps) / times["with"][-1]}))
 
 

@@ -85,6 +85,6 @@ def ours() -> float:
 
 
 def rows() -> Iterator[str]:
-    times = in_turns({"silent": lambda: stock(logs=False), "ours": ours, "logging": lambda: stock(logs=True)}, turns=9)
+    times = in_turns({"silent": lambda: stock(logs=False), "ours": ours, "logging": lambda: stock(logs=True)}, turns=21)
     yield faster("step of a tiny task, against stock Lightning that logs", times["logging"], times["ours"], "µs", 2.5)
     yield within("step of a tiny task, against a Trainer with all off", times["silent"], times["ours"], "µs", 1.25)

@@ -62,7 +62,7 @@ def ours(make: Callable[[], dict[str, Any]], flags: dict[str, Any]) -> float:
 
 def rows() -> Iterator[str]:
     for name, make, batches, turns, unit, limit in (
-        ("a tiny plain module", lambda: {"model": Tiny()}, 500, 9, "µs", 1.1),
+        ("a tiny plain module", lambda: {"model": Tiny()}, 254, 41, "µs", 1.1),
         ("`gan`", lambda: {"model": GAN(), "data": Clothes()}, 54, 7, "ms", 1.02),
     ):
         flags = dict(accelerator="cpu", max_epochs=1, limit_train_batches=batches, limit_val_batches=0)
