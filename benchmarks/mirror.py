@@ -21,7 +21,7 @@ from tests import s3
 
 # A checkpoint of about 30 MB every ten seconds or so, which is twelve times as often as by default.
 WORK = {"model.network.width": 512, "model.network.blocks": 4, "data.samples": 100_000}
-PLAN = {"trainer.max_steps": 200, "trainer.max_epochs": -1, "checkpoint_every": 50, "validate_every": 200}
+PLAN = {"trainer.max_steps": 100, "trainer.max_epochs": -1, "checkpoint_every": 50, "validate_every": 100}
 
 
 class Clock(StepCallback):
