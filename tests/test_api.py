@@ -97,7 +97,7 @@ def test_loaders_train_validate_test_and_predict_as_in_stock_lightning():
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_advice_runs_as_written_and_a_resume_is_exact(kind, capsys, cli):
     def follow(text):
-        call = re.search(r"\w+\.(Run|resume)\(.*\)", text)[0]
+        call = re.search(r"\w+\.\w+\(.*\)", text)[0]
         return eval(re.sub(r"(\w+)=\.\.\.", r"\1=\1", call), {**globals(), "model": Net, **KINDS[kind]()})
 
     whole = project.fit([], EPOCHS, model=Net, **KINDS[kind]())
