@@ -49,7 +49,7 @@ notebooks: install
 	$(BIN)/python notebooks/refresh.py
 
 docs: install
-	$(BIN)/python docs/build.py
+	$(BIN)/python -m docs.build
 
 venv:
 	@test -n "$$($(PYTHON) $(VERSION))" || \
