@@ -148,6 +148,8 @@ def _settings(config: Configs, overrides: Overrides, objects: Settings) -> Setti
     from project.core.engine.given import has_loaders, is_plain
     from project.core.settings.signatures import info_parameter
 
+    if not (config or overrides or objects):
+        raise InputError("give a recipe or a config file, or `model=` with its data")
     given = compose([], overrides)
     replaced = {"model", "data"} & objects.keys() | ({"data"} if has_loaders(objects) else set())
     for key in given:

@@ -112,6 +112,19 @@ def test_the_advice_runs_as_written_and_a_resume_is_exact(kind, capsys, cli):
     assert_same_run(whole, follow(printed))
 
 
+def test_a_run_from_loaders_is_told_to_give_a_loader_to_test_on():
+    run = project.fit([], EPOCHS, model=Net, **KINDS["loaders"]())
+    with pytest.raises(project.InputError, match=r"\.test\(model=\.\.\., dataloaders=\.\.\.\)"):
+        run.test()
+    with pytest.raises(project.InputError, match="Net has no `test_dataloader`"):
+        run.test(model=Net, **KINDS["loaders"]())
+
+
+def test_a_call_without_arguments_says_what_to_give():
+    with pytest.raises(project.InputError, match="give a recipe"):
+        project.check()
+
+
 def test_a_recipes_run_is_told_a_call_in_python_and_a_command_on_the_command_line(cli, capsys):
     run = project.fit("toy.yaml", {"run_dir": "run"})
     assert "next   project.Run('run').test()" in capsys.readouterr().out

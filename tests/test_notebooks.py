@@ -63,7 +63,7 @@ def test_the_guides_day_runs_in_a_kernel_and_an_edited_class_is_another_setting(
     NotebookClient(notebook, timeout=600, allow_errors=True).execute()
     outputs = [cell.outputs for cell in notebook.cells]
     (error,) = [output for cell in outputs for output in cell if output.output_type == "error"]
-    assert len(error.traceback) == 1 and ".test(model=..., train_dataloaders=..." in error.traceback[0]
+    assert len(error.traceback) == 1 and ".test(model=..., dataloaders=...)" in error.traceback[0]
     assert [outputs[-5][0].text, outputs[-2][0].text] == ["2\n", "3\n"]
     (picture,) = [output.data for output in outputs[1] if "image/svg+xml" in output.get("data", {})]
     assert "step 100/100" in picture["text/plain"] and "python -m" not in nbformat.writes(notebook)

@@ -21,7 +21,7 @@ from ..weights import to_be_loaded, use_in_place
 from .callbacks.record import Record
 from .checkpoint_io import Checkpoint, fitting_weights
 from .flags import ONE_DEVICE, check_flags, with_launcher, with_usable_precision
-from .given import check_given
+from .given import Loaders, check_given
 from .internals import Trainer
 from .made_of import changed_objects, given_objects, parts_of, say_changed_code
 from .measured import Measured, say_changed_objects
@@ -157,7 +157,8 @@ def evaluate(weights: Weights, split: str, objects: Settings | None = None) -> d
         ours.loader(split)  # refuses a split that the data lacks
     elif not has_loader(f"{split}_dataloader", module, data):
         fix = "give `dataloaders=`, or write it" if objects else "write it"
-        raise InputError(f"{type(data or module).__name__} has no `{split}_dataloader`; {fix}")
+        owner = module if isinstance(data, Loaders | None) else data
+        raise InputError(f"{type(owner).__name__} has no `{split}_dataloader`; {fix}")
     if getattr(trainer, f"limit_{split}_batches") == 0:
         raise InputError(f"trainer.limit_{split}_batches is 0, so there is nothing to evaluate; set it to 1.0")
     if weights.measured:

@@ -127,7 +127,8 @@ def check_given(run: RunFolder, config: Config, verb: str, with_data: bool = Tru
         given = [key for key in given if key.partition(".")[0] != "data"]
     missing = [key for key in ARGUMENTS if key in given and key not in config.objects and not config.get(key)]
     if missing:
-        names = " and ".join(f"`{ARGUMENTS[key]}=`" for key in missing)
+        words = ("dataloaders" if verb == "test" and key in HOOKS else ARGUMENTS[key] for key in missing)
+        names = " and ".join(f"`{word}=`" for word in dict.fromkeys(words))
         raise InputError(
             f"the run was given objects in Python, so pass {names} again: {advice(verb, near(run.path), given)}"
         )

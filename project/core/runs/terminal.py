@@ -47,6 +47,8 @@ def advice(verb: str, folder: str, given_in_python: Collection[str] = ()) -> str
     if COMMAND_LINE in os.environ and not given_in_python:
         return command(verb, folder)
     arguments = [f"{name}=..." for key, name in ARGUMENTS.items() if key in given_in_python]
+    if verb == "test" and "data.train_dataloaders" in given_in_python:  # `fit` takes no loader to test on
+        arguments = [each for each in arguments if "dataloaders" not in each] + ["dataloaders=..."]
     if verb == "resume":
         return f"{PACKAGE.name}.resume({', '.join([repr(folder), *arguments])})"
     if verb == "compare":
