@@ -12,6 +12,8 @@ import pytest
 
 import project
 
+pytestmark = pytest.mark.filterwarnings("ignore:The loaded checkpoint was produced with")  # at the lowest versions
+
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 DATA = {"task": "points.npz", "table": "flats.csv"}
 

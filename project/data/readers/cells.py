@@ -166,7 +166,7 @@ def refuse_doubtful(column: pd.Series, cells: np.ndarray | bool = True, reason: 
 
 
 def is_text(column: pd.Series) -> np.ndarray:
-    return np.array([isinstance(cell, str) for cell in column.tolist()])
+    return np.array([isinstance(cell, str) for cell in column.tolist()], bool)
 
 
 def as_numbers(column: pd.Series, missing: Sequence[str], decimal: str, doubt: bool, advice: str) -> np.ndarray:
