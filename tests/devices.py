@@ -154,6 +154,9 @@ def pretend(kind, bf16=True):
         "torch._C._group_tensors_by_device_and_dtype": grouped,
         "torch.accelerator.synchronize": lambda *_: device.note(device.syncs, "synchronize"),
         f"torch.{kind}.manual_seed": nothing,
+        # A CUDA build of torch would go on to the real libraries.
+        "torch.accelerator.current_accelerator": nothing,
+        "torch.backends.cudnn.is_acceptable": nothing,
     }
     if kind == "cuda":
         major = 8 if bf16 else 7

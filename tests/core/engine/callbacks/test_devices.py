@@ -1,7 +1,5 @@
 """The corrections for GPUs and Macs, as far as a CPU or a pretend device shows them."""
 
-from unittest import mock
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -75,6 +73,6 @@ class Stacked(LightningModule):
 
 @pytest.mark.parametrize("dropout", [0.0, 0.5])
 def test_the_cost_of_cudnns_dropout_is_named(dropout, capsys):
-    with pretend("cuda"), mock.patch("torch.backends.cudnn.is_acceptable", return_value=False):  # in a CUDA build
+    with pretend("cuda"):
         project.fit([], {"trainer.max_steps": 1}, model=Stacked(dropout))
     assert ("cuDNN rebuilds" in capsys.readouterr().err) == bool(dropout)
