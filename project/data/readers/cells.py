@@ -18,6 +18,7 @@ BARE = {mark: re.compile(pattern) for mark, pattern in NUMBER.items()}
 THOUSANDS = {mark: re.compile(f"[ '{other}]") for mark, other in OTHER_MARK.items()}
 GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}({THOUSANDS[mark].pattern}\d{{3}})+([{mark}]\d+)?") for mark in ".,"}
 CURRENCY = re.compile(r"\s?[$€£¥₹]\s?")
+ACCOUNTING = re.compile(r"^(?:\((.+)\)|(.+)-)$")  # two ways to write a negative number
 WHOLE = re.compile(r"^(-?\d+)[.,](00?|0000+)$")  # but 1,000 may be a thousand
 PADDED = re.compile(r"(-?)0*(\d+)(?:(?:\.|,(?!\d{3}$))(\d*?)0*)?")  # a sign and digits, without zeros at the ends
 DAY_AND_MONTH = re.compile(r"(\d\d?)(?:[-/]|\.(?=\d\d?\.\d{4}))(\d\d?)[-/.](\d{4}|\d\d)( .*)?")
@@ -122,6 +123,7 @@ def number(text: str, decimal: str) -> float:
     if BARE[decimal].fullmatch(text):
         return float(text.replace(",", "."))
     text = CURRENCY.sub("", tidy(text).replace("\N{MINUS SIGN}", "-"))
+    text = ACCOUNTING.sub(r"-\1\2", text)
     exponent = "e-2" if text.endswith("%") else ""
     text = text.removesuffix("%").rstrip()
     text = (THOUSANDS[decimal].sub("", text) if GROUPED[decimal].fullmatch(text) else text) + exponent
