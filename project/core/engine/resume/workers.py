@@ -64,7 +64,7 @@ class Workers:
         outlive_signals()
         info: Any = get_worker_info()
         if isinstance(info.dataset, Passes):
-            vars(info)["dataset"] = info.dataset.stream  # for the user's code, which may ask for it
+            object.__setattr__(info, "dataset", info.dataset.stream)  # for the user's code, which may ask for it
         if self.own_start:
             self.own_start(worker)
         if isinstance(info.dataset, IterableDataset):
