@@ -13,9 +13,10 @@ def main(words: list[str]) -> None:
     parser.add_argument("--inexact", action="store_true", help="with --resume: also where an exact resume is refused")
     parser.add_argument("--print_config", action="store_true", help="print the whole config, and stop")
     args = parser.parse(words)
-    settings = compose(args.config, args.overrides)
+    configured = compose(args.config)
+    settings = compose([], args.overrides, configured)
     if args.resume and settings.get("run_dir"):
-        settings = compose([], args.overrides, lift_recipe(compose(args.config), local_path(settings["run_dir"])))
+        settings = compose([], args.overrides, lift_recipe(configured, local_path(settings["run_dir"])))
     if args.print_config:
         return print_config(settings)
     import_lightning()
