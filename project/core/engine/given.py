@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 from ..errors import InputError, suggestion
 from ..protocols import traits
 from ..runs.folder import RunFolder
-from ..runs.terminal import ARGUMENTS, advice, near
+from ..runs.terminal import ARGUMENTS, advice, arguments_for, near
 from ..settings.compose import Settings
 from ..settings.config import Config
 
@@ -127,8 +127,7 @@ def check_given(run: RunFolder, config: Config, verb: str, with_data: bool = Tru
         given = [key for key in given if key.partition(".")[0] != "data"]
     missing = [key for key in ARGUMENTS if key in given and key not in config.objects and not config.get(key)]
     if missing:
-        words = ("dataloaders" if verb == "test" and key in HOOKS else ARGUMENTS[key] for key in missing)
-        names = " and ".join(f"`{word}=`" for word in dict.fromkeys(words))
+        names = " and ".join(f"`{name}=`" for name in arguments_for(verb, missing))
         raise InputError(
             f"the run was given objects in Python, so pass {names} again: {advice(verb, near(run.path), given)}"
         )

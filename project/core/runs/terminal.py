@@ -42,13 +42,17 @@ def command(*words: object) -> str:
     return shlex.join(["python", "-m", CLI, *map(str, words)])
 
 
+def arguments_for(verb: str, keys: Collection[str]) -> list[str]:
+    """The names by which a call takes these objects. `test` takes a loader of its own, as `fit` has none to test on."""
+    names = [name for key, name in ARGUMENTS.items() if key in keys]
+    return list(dict.fromkeys("dataloaders" if verb == "test" and "dataloaders" in name else name for name in names))
+
+
 def advice(verb: str, folder: str, given_in_python: Collection[str] = ()) -> str:
     """How to `resume`, `test` or otherwise use a run: a call, if Python asks or the run needs its objects again."""
     if COMMAND_LINE in os.environ and not given_in_python:
         return command(verb, folder)
-    arguments = [f"{name}=..." for key, name in ARGUMENTS.items() if key in given_in_python]
-    if verb == "test" and "data.train_dataloaders" in given_in_python:  # `fit` takes no loader to test on
-        arguments = [each for each in arguments if "dataloaders" not in each] + ["dataloaders=..."]
+    arguments = [f"{name}=..." for name in arguments_for(verb, given_in_python)]
     if verb == "resume":
         return f"{PACKAGE.name}.resume({', '.join([repr(folder), *arguments])})"
     if verb == "compare":
