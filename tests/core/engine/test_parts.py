@@ -1,5 +1,6 @@
 """Modules are built as stock LightningCLI builds them."""
 
+import pickle
 import sys
 from pathlib import Path
 from unittest import mock
@@ -84,6 +85,7 @@ def test_a_module_gets_the_weights_and_hyperparameters_that_lightning_cli_gives_
 @pytest.mark.filterwarnings("ignore")
 def test_a_checkpoint_is_plain_data_from_which_the_module_loads():
     trainer, module, data = project.build([], INJECTED | {"trainer.max_steps": 2})
+    module = pickle.loads(pickle.dumps(module))
     trainer.fit(module, data)
     trainer.save_checkpoint("a.ckpt")
     loaded = Injected.load_from_checkpoint("a.ckpt", weights_only=True)
