@@ -1,6 +1,7 @@
-"""Twenty-one public tables, with who made each and where it is read from. None is part of this repository.
+"""Thirty-two public tables, with who made each and where it is read from. None is part of this repository.
 
-They are listed by size, classes first. Every third one was set aside before any tuning, and must never guide a setting.
+Eleven were set aside before anything was fitted to them, and must never guide a setting. Their `unused` columns name the
+row, or give the target away.
 """
 
 import os
@@ -48,26 +49,37 @@ class Public:
 
 CLASSES = [
     Public("contraceptive", "KEEL", "UCI"),
-    Public("cells", "modeldata", "Hill et al., 2007", "class", aside=True, unused=("case",)),
+    Public("cells", "modeldata", "Hill et al., 2007", "class", unused=("case",)),
     Public("splice", "KEEL", "UCI"),
     Public("hpc_data", "modeldata", "Kuhn and Johnson, 2013", "class"),
-    Public("credit_data", "modeldata", "gastonstat/CreditScoring", "Status", aside=True),
+    Public("credit_data", "modeldata", "gastonstat/CreditScoring", "Status"),
     Public("spambase", "KEEL", "UCI"),
     Public("mlc_churn", "modeldata", "MLC++", "churn"),
-    Public("phoneme", "KEEL", "the ROARS project", aside=True),
+    Public("phoneme", "KEEL", "the ROARS project"),
     Public("satimage", "KEEL", "UCI"),
     Public("wa_churn", "modeldata", "IBM Watson Analytics", "churn"),
-    Public("magic", "KEEL", "UCI", aside=True),
+    Public("magic", "KEEL", "UCI"),
     Public("letter", "KEEL", "UCI"),
+    Public("BEPS", "carData", "the British Election Panel Study", "vote", aside=True),
+    Public("leaf_id_flavia", "modeldata", "Lakshika and Talagala, 2021", "species", aside=True),
+    Public("email", "openintro", "OpenIntro", "spam", aside=True),
+    Public("marketing", "KEEL", "Impact Resources, 1987", aside=True),
+    Public("storms", "dplyr", "NOAA", "status", aside=True, unused=("category",)),
+    Public("HI", "Ecdat", "Olson, 1998", "whi", aside=True),
 ]
 VALUES = [
     Public("concrete", "modeldata", "Yeh, 2006", "compressive_strength"),
     Public("SaratogaHouses", "mosaicData", "Corvetti", "price"),
-    Public("ames", "modeldata", "De Cock, 2011", "Sale_Price", aside=True),
+    Public("ames", "modeldata", "De Cock, 2011", "Sale_Price"),
     Public("abalone", "jbrownlee/Datasets", "Nash and Waugh, 1995"),
     Public("winequality-white", "jbrownlee/Datasets", "Cortez et al., 2009"),
-    Public("Computers", "Ecdat", "Stengos and Zacharias, 2005", "price", aside=True),
+    Public("Computers", "Ecdat", "Stengos and Zacharias, 2005", "price"),
     Public("deliveries", "modeldata", "tidymodels", "time_to_delivery"),
     Public("CPS1988", "AER", "Bierens and Ginther, 2001", "wage"),
-    Public("pollution", "jbrownlee/Datasets", "Chen, Peking University", "pm2.5", aside=True, unused=("No",)),
+    Public("pollution", "jbrownlee/Datasets", "Chen, Peking University", "pm2.5", unused=("No",)),
+    Public("Wage", "ISLR", "the Current Population Survey", "wage", aside=True, unused=("logwage",)),
+    Public("Chicago", "modeldata", "Kuhn and Johnson, 2020", "ridership", aside=True),
+    Public("hotel_rates", "modeldata", "Antonio et al., 2019", "avg_price_per_room", aside=True),
+    Public("Chem97", "mlmRev", "Yang et al., 2001", "score", aside=True, unused=("student",)),
+    Public("nycflights", "openintro", "the Bureau of Transportation Statistics", "arr_delay", aside=True),
 ]
