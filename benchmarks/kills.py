@@ -43,6 +43,7 @@ MODULES = {
 
 
 def command(words: list[str]) -> None:
+    multiprocessing.set_start_method(None, force=True)  # else each loader's worker would import Lightning anew
     os.environ.update(PROJECT_DATA_DIR="data", WANDB_MODE="disabled")
     sys.argv[1:], sys.stdout = words, Path(os.devnull).open("w")  # noqa: SIM115
     sys.stderr = Path("errors.txt").open("w", buffering=1)  # noqa: SIM115

@@ -49,7 +49,7 @@ def configuration(home, prefix, nodes):
     for plugins in prefix.glob("lib/*/slurm-wlm"):  # Debian's packages, wherever they were unpacked
         settings["PluginDir"] = plugins
     lines = [f"{key}={value}" for key, value in settings.items()]
-    for node, port in zip(nodes, ports[1:], strict=True):
+    for node, port in zip(nodes[::-1], ports[1:], strict=True):  # SLURM takes a lone localhost for any name
         lines.append(f"NodeName={node} NodeHostname={host} NodeAddr=127.0.0.1 Port={port} CPUs=4 Gres=gpu:4")
     lines.append("PartitionName=main Nodes=ALL Default=YES GraceTime=600")
     lines.append("PartitionName=urgent Nodes=ALL PriorityTier=2")  # its jobs preempt those of main
@@ -58,7 +58,7 @@ def configuration(home, prefix, nodes):
 
 @contextmanager
 def cluster(size=1):
-    """Each node has four GPUs that are empty files: SLURM counts them and hands them out."""
+    """Each node has four GPUs that are links to the null device: SLURM counts them and hands them out."""
     nodes = ["localhost", *(f"node{number}" for number in range(1, size))]  # the ranks meet at the first one's name
     if missing := [name for name in ("munged", "slurmctld", "slurmd", "sbatch") if not shutil.which(name)]:
         pytest.skip(f"needs SLURM's {', '.join(missing)}; on Debian, `source .ci/slurm` provides them")
@@ -69,7 +69,7 @@ def cluster(size=1):
         (home / "slurm.conf").write_text(configuration(home, programs.parent, nodes))
         (home / "gres.conf").write_text(f"Name=gpu File={home}/gpu[0-3]\n")
         for number in range(4):
-            (home / f"gpu{number}").touch()
+            (home / f"gpu{number}").symlink_to(os.devnull)
         (home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # v2 would ask systemd for a scope
         (home / "key").touch(0o600)
         (home / "key").write_bytes(os.urandom(64))

@@ -54,8 +54,11 @@ def submit_run(settings: Settings, run_dir: Path, options: dict[str, str]) -> st
         plan.check_parts(training)
         if plan.done:
             return None
+    options = layout(config.settings, with_variables(options))
+    if options["nodes"] == options["ntasks-per-node"] == "1":  # a lone task would start as many as its config names
+        settings = settings | {"trainer.devices": 1, "trainer.num_nodes": 1}
     words = ["fit", "--config", run_dir / CONFIG, "--run_dir", run_dir, "--resume"]
-    return queue(words, {CONFIG: settings}, run_dir, layout(config.settings, with_variables(options)))
+    return queue(words, {CONFIG: settings}, run_dir, options)
 
 
 def submit_sweep(sweep: Sweep, sweep_words: Sequence[str], options: dict[str, str]) -> str:

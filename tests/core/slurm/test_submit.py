@@ -10,6 +10,7 @@ import pytest
 
 import project
 from project.core.runs.folder import read_rows
+from project.core.settings.yaml_text import read_yaml
 from project.core.slurm.job_script import warning_seconds
 
 from tests import slurm
@@ -123,6 +124,13 @@ def test_without_sbatch_it_says_so_and_leaves_the_script(refused, no_sbatch, wor
     assert "no sbatch" in refused(*SUBMIT, "one", *words)
     assert {f"#SBATCH --{option}" for option in expected} <= set(Path("one/job.sh").read_text().splitlines())
     assert subprocess.run(["bash", "-n", "one/job.sh"]).returncode == 0
+
+
+@pytest.mark.parametrize("asked", [["gpus=1"], ["ntasks-per-node=1"], ["gres=gpu"]])
+def test_a_lone_task_trains_on_one_device_whatever_the_config_says(refused, no_sbatch, asked):
+    refused(*SUBMIT, "one", "--trainer.devices=2", "--trainer.num_nodes=2", "--slurm", "nodes=1", *asked)
+    trainer = read_yaml(Path("one/job.yaml"))["trainer"]
+    assert (trainer["devices"], trainer["num_nodes"]) == (1, 1)
 
 
 def test_every_submission_keeps_its_code_and_settings(refused, no_sbatch, lab):
