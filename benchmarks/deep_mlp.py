@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
+from project.core.engine.callbacks.fast_linear import onednn_is_faster
 from project.networks.deep_mlp import DeepMLP
 
 from benchmarks.timing import against_fit, faster, within
@@ -39,18 +40,25 @@ def plain_loop(
     return step
 
 
-def matmuls() -> Callable[[], object]:
+def matmuls(onednn: bool = False) -> Callable[[], object]:
     """Three for each layer; the first has two, as the inputs need no gradient."""
     weights = [layer.weight.detach() for layer in DeepMLP(100, 100).modules() if isinstance(layer, nn.Linear)]
     pairs = []
     for weight in weights:
         inputs, gradient = torch.randn(ROWS, weight.size(1)), torch.randn(ROWS, weight.size(0))
         pairs += [(inputs, weight.T), (gradient.T, inputs)] + ([(gradient, weight)] if pairs else [])
+    if onednn:
+        return lambda: [torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "").shape for a, b in pairs]
     outputs = [a @ b for a, b in pairs]
     return lambda: [torch.mm(a, b, out=out) for (a, b), out in zip(pairs, outputs, strict=True)]
 
 
 def rows() -> Iterator[str]:
-    times = against_fit("deep_mlp", {"plain": plain_loop(), "matmuls": matmuls()}, steps=25, turns=24)
+    baselines = {"plain": plain_loop(), "matmuls": matmuls()}
+    if onednn_is_faster():
+        baselines["oneDNN"] = matmuls(onednn=True)
+    times = against_fit("deep_mlp", baselines, steps=25, turns=24)
     yield faster("`deep_mlp` step, against a plain loop", times["plain"], times["ours"], "ms", 1.1)
     yield within("`deep_mlp` step, against its matmuls", times["matmuls"], times["ours"], "ms", 1.1)
+    if "oneDNN" in times:
+        yield within("the same, against them in oneDNN, as ours are", times["oneDNN"], times["ours"], "ms", 1.1)

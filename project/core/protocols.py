@@ -26,6 +26,7 @@ class Traits:
     main_metric: str | None = None  # picks best.ckpt, unless `monitor` is set
     higher_is_better = False
     unscales = False  # its gradients under fp16, also for a fused optimizer
+    any_kernel = False  # may train it, also one that rounds in another way than under stock Lightning
     info: DataInfo | None = None  # of the data that the module was built for
 
     def __init__(self, module: LightningModule) -> None:

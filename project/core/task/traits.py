@@ -36,7 +36,7 @@ def why_fixed(key: str, own_optimizer: bool) -> str | None:
 
 class TaskTraits(Traits):
     module: TaskInterface
-    unscales = True
+    unscales = any_kernel = True
 
     def __init__(self, task: TaskInterface) -> None:
         super().__init__(task)

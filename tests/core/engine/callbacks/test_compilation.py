@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import project
+from project.core.engine.callbacks import fast_linear
 from project.core.engine.callbacks.compilation import Compile
 from project.tasks.classifier import Classifier
 
@@ -141,8 +142,10 @@ def test_the_loss_of_a_subclass_may_read_what_changes():
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("recipe", ["text", "fashion_mnist", "table_classifier"])
-def test_with_the_real_compiler_and_two_threads_a_run_resumes_exactly_and_counts_the_same(recipe, files):
+def test_with_the_real_compiler_and_two_threads_a_run_resumes_exactly_and_counts_the_same(recipe, files, monkeypatch):
     torch.set_num_threads(2)
+    monkeypatch.setattr(fast_linear, "SHORTEST_SIDE", 2)  # so that a small recipe takes the kernels of a large one
+    monkeypatch.setattr(fast_linear, "FEWEST_PRODUCTS", 1)
     overrides = small(recipe, files, compile=True)
     whole, eager = project.fit(recipe, overrides), project.fit(recipe, overrides | {"compile": False})
     with interrupted_in(3):
