@@ -1,13 +1,19 @@
-"""What `mirror` adds to a fit, to a folder and to an S3 server on loopback, which shares the machine's cores."""
+"""What `mirror` adds to a fit, to a folder and to an S3 server on loopback. It needs Linux, and two cores.
+
+A real store works on another machine, so the server has a core of its own. The uploads share the others with training.
+"""
 
 import itertools
+import os
 import shutil
 import statistics
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from time import perf_counter
 
+import torch
 from lightning import LightningModule, Trainer
 
 from project.core.callback import StepCallback
@@ -19,9 +25,9 @@ from benchmarks.processes import remark
 from benchmarks.timing import ON_CPU, in_turns, spread, within
 from tests import s3
 
-# A checkpoint of about 30 MB every ten seconds or so, which is twelve times as often as by default.
+# A checkpoint of 45 MB every ten seconds or so, which is twelve times as often as by default.
 WORK = {"model.network.width": 512, "model.network.blocks": 4, "data.samples": 100_000}
-PLAN = {"trainer.max_steps": 100, "trainer.max_epochs": -1, "checkpoint_every": 50, "validate_every": 100}
+PLAN = {"trainer.max_steps": 120, "trainer.max_epochs": -1, "checkpoint_every": 40, "validate_every": 120}
 
 
 class Clock(StepCallback):
@@ -32,6 +38,25 @@ class Clock(StepCallback):
 
     def on_step_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.ended = perf_counter()
+
+
+def run_on(cores: set[int]) -> None:
+    for thread in os.listdir("/proc/self/task"):
+        os.sched_setaffinity(int(thread), cores)
+
+
+@contextmanager
+def bucket_on_its_own_core() -> Iterator[str]:
+    cores, threads = os.sched_getaffinity(0), torch.get_num_threads()
+    try:
+        run_on({max(cores)})  # which the server inherits
+        with s3.bucket() as bucket:
+            run_on(cores - {max(cores)})
+            torch.set_num_threads(min(threads, len(cores) - 1))
+            yield bucket
+    finally:
+        run_on(cores)
+        torch.set_num_threads(threads)
 
 
 def rows() -> Iterator[str]:
@@ -47,7 +72,7 @@ def rows() -> Iterator[str]:
         shutil.rmtree(run)
         return clock.ended - clock.began
 
-    with s3.bucket() as bucket:
+    with bucket_on_its_own_core() as bucket:
         stores = {"none": None, "a folder": Path("mirror").absolute().as_uri(), "S3": bucket}
         times = in_turns({name: partial(train, store) for name, store in stores.items()}, turns=3)
     every = statistics.median(times["none"]) * PLAN["checkpoint_every"] / PLAN["trainer.max_steps"]
