@@ -11,7 +11,7 @@ model:
         blocks: 2
         residual: false
         members: 4
-        dropout: 0.2
+        dropout: 0.15
         bins: 64
         curve_decay: 2.0
     optimizer:
@@ -19,8 +19,9 @@ model:
       init_args:
         lr: 0.02
         adam_lr: 0.01
-        weight_decay: 0.4  # with the gates, this drops the columns that do not help
+        weight_decay: 0.3  # with the gates, this drops the columns that do not help
         iterations: 4
+    decay_samples: 2000  # a larger table needs less decay, and gets it in proportion
     schedule:
       class_path: project.optim.Schedule
       init_args:
@@ -39,7 +40,7 @@ data:
     replacement: true
     max_val_rows: 10000
 trainer:
-  max_steps: 3000
+  max_steps: 6000
 validate_every: 100
 monitor: val/loss
-patience: 8
+patience: 15

@@ -4,7 +4,11 @@ import pytest
 import torch
 from torch import nn
 
+import project
 from project.optim import EMA, Muon, Schedule, parameter_groups
+
+from tests.helpers import assert_same_run, interrupted_in
+from tests.toy import TOY
 
 
 def test_no_bias_or_normalisation_layer_is_decayed():
@@ -81,3 +85,12 @@ def test_with_normalise_the_scale_of_a_hidden_matrix_is_forgotten():
     Muon([{"name": "hidden", "params": weights[:1]}]).step()
     Muon([{"name": "hidden", "params": weights[1:]}], normalise=True).step()
     torch.testing.assert_close(*weights)
+
+
+@pytest.mark.parametrize("decay_samples, factor", [(10, 0.2), (25, 0.5), (50, 1), (2000, 1)])
+def test_the_weight_decay_falls_with_the_samples_also_after_a_resume(decay_samples, factor):
+    settings = TOY | {"model.optimizer.weight_decay": 0.5, "model.decay_samples": decay_samples}  # of 50
+    with interrupted_in(3):
+        project.fit([], settings | {"run_dir": "stopped"})
+    by_hand = project.fit([], TOY | {"model.optimizer.weight_decay": 0.5 * factor})
+    assert_same_run(project.resume("stopped"), by_hand)

@@ -80,10 +80,11 @@ def lift_recipe(configured: Settings, folder: Path) -> Settings:
         "model.network.",
         "model.optimizer.",
         "model.label_smoothing",
+        "model.decay_samples",
         "data.batch_size",
         "validate_every",
         "patience",
-    )
+    ) + ("trainer.max_steps",) * (configured.get("trainer.max_steps") == 6000)  # any other is the user's own
     for file in [folder / "metadata.json", *folder.glob("*/metadata.json")]:
         with suppress(OSError, ValueError):
             metadata = json.loads(file.read_bytes())

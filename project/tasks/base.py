@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from torchmetrics import Metric
 
 from project.core.batch import Batch, DataInfo
-from project.core.errors import InputError
+from project.core.errors import InputError, at_least
 from project.core.precision import cpu_has_bf16
 from project.core.task.base import TaskInterface
 from project.core.task.late_tensors import size_lazy_layers, take_stored_shapes
@@ -38,6 +38,7 @@ class Task(TaskInterface, LightningModule):
         decay_all: Apply weight decay to biases and normalisation layers too.
         freeze: Patterns, such as `blocks.0.*`, of the parameters that are not trained; or a share of the first layers.
         rates: A factor on the learning rate for each such pattern. The first that matches counts.
+        decay_samples: With more training samples than this, every weight decay is lowered in proportion.
     """
 
     main_metric = "val/loss"  # picks best.ckpt
@@ -61,6 +62,7 @@ class Task(TaskInterface, LightningModule):
         decay_all: bool = False,
         freeze: list[str] | float | None = None,
         rates: dict[str, float] | None = None,
+        decay_samples: int | None = None,
     ) -> None:
         super().__init__()
         if network is None:
@@ -69,6 +71,8 @@ class Task(TaskInterface, LightningModule):
         self.make_optimizer = optimizer or torch.optim.AdamW
         self.info, self.decay_all, self.rates = info, decay_all, rates or {}
         self.schedule, self.average = schedule, average
+        at_least(1, decay_samples=decay_samples)
+        self.decay_factor = decay_samples / max(info.sizes.get("train", 0), decay_samples) if decay_samples else 1.0
         self.network = network(info.inputs, info.outputs)
         if hasattr(self.network, "adapt"):
             self.network.adapt(info)  # type: ignore[operator]

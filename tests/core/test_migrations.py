@@ -11,6 +11,8 @@ import pandas as pd
 import pytest
 
 import project
+from project.core.migrations import lift_recipe
+from project.core.settings.compose import compose
 
 pytestmark = pytest.mark.filterwarnings("ignore:The loaded checkpoint was produced with")  # at the lowest versions
 
@@ -76,6 +78,14 @@ def test_a_run_of_6061213_goes_on_under_the_same_command_though_its_recipe_was_t
     expected = stored("6061213")["table"]
     cli(*expected["command"], "--resume", "--run_dir", "table")
     assert_ends_as("table", expected["runs"]["."])
+
+
+@pytest.mark.parametrize("own", [{}, {"trainer.max_steps": 9000}])
+def test_it_keeps_its_length_unless_a_config_of_the_users_gives_another(stored, own):
+    stored("6061213")
+    length = project.Run("table").config["trainer"]["max_steps"]
+    lifted = lift_recipe(compose("table_classifier", own), Path("table"))
+    assert lifted["trainer.max_steps"] == own.get("trainer.max_steps", length)
 
 
 @pytest.mark.slow

@@ -29,6 +29,7 @@ class TaskInterface(LightningModule):
     make_optimizer: Callable[..., Optimizer]
     schedule: Callable[..., float] | None
     decay_all: bool
+    decay_factor: float
     rates: dict[str, float]
     tuned_lr: float | None
     frozen_norms: list[str]

@@ -88,8 +88,10 @@ def own_groups(task: TaskInterface) -> list[Group]:
 
 
 def settle(group: Group, task: TaskInterface) -> None:
-    """Set a new group's rate, and note what the config asked for."""
+    """Set a new group's rate and decay, and note what the config asked for."""
     group["initial_lr"] = group["lr"] = group["lr"] * group["factor"]
+    if "weight_decay" in group:
+        group["weight_decay"] *= task.decay_factor
     settings = {key: value for key, value in group.items() if key not in BOOKKEEPING}
     group["configured"] = settings | {"scheduled": task.schedule is not None}
     if task.tuned_lr:
