@@ -18,6 +18,8 @@ DIGESTS = {
     "pollution": "892e9559205d16d32623135c127a3951c12e46ea1e0b3093e107ce89a9fd60e2",
     "winequality-white": "659d419fff887f225bf977d20520bb64a64cae203e460087f809721d4430ba27",
 }
+EDGES = ("denate_edge", "lobed_edge", "smooth_edge", "toothed_edge", "undulate_edge")
+OF_SPECIES = ("apex", "base", "shape", *EDGES)  # the same for all leaves of one
 
 
 @dataclass
@@ -61,7 +63,7 @@ CLASSES = [
     Public("magic", "KEEL", "UCI"),
     Public("letter", "KEEL", "UCI"),
     Public("BEPS", "carData", "the British Election Panel Study", "vote", aside=True),
-    Public("leaf_id_flavia", "modeldata", "Lakshika and Talagala, 2021", "species", aside=True),
+    Public("leaf_id_flavia", "modeldata", "Lakshika and Talagala, 2021", "species", aside=True, unused=OF_SPECIES),
     Public("email", "openintro", "OpenIntro", "spam", aside=True),
     Public("marketing", "KEEL", "Impact Resources, 1987", aside=True),
     Public("storms", "dplyr", "NOAA", "status", aside=True, unused=("category",)),

@@ -20,10 +20,24 @@ LIMIT = 120  # seconds
 MEAN, WORST = 0.97, 1.08  # of the trees' error
 
 
-def boosted(frame: pd.DataFrame, known: np.ndarray, test: np.ndarray, labels: bool) -> np.ndarray:
-    """The peer takes text as categories, and holds out its own rows for early stopping."""
+def for_trees(frame: pd.DataFrame, known: np.ndarray) -> pd.DataFrame:
+    """A date becomes a number and its calendar parts. Text becomes categories, of which the trees take at most 255."""
     x = frame.drop(columns="target")
-    x = x.astype(dict.fromkeys(x.select_dtypes(exclude="number"), "category"))
+    for name in x.select_dtypes(exclude="number"):
+        if x[name].astype(str).str.match(r"\d{4}-\d\d-\d\d").all():
+            dates = pd.to_datetime(x[name])
+            x[name] = dates.astype("int64")
+            for part in ("dayofyear", "dayofweek", "hour"):
+                x[f"{name} {part}"] = getattr(dates.dt, part)
+        else:
+            common = x[name].iloc[known].value_counts().index[:255]
+            x[name] = x[name].where(x[name].isin(common)).astype("category")
+    return x
+
+
+def boosted(frame: pd.DataFrame, known: np.ndarray, test: np.ndarray, labels: bool) -> np.ndarray:
+    """The peer holds out its own rows for early stopping."""
+    x = for_trees(frame, known)
     model = (HistGradientBoostingClassifier if labels else HistGradientBoostingRegressor)(random_state=0)
     return model.fit(x.iloc[known], frame["target"].iloc[known]).predict(x.iloc[test])
 
