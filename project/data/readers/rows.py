@@ -281,15 +281,16 @@ class LabelledRows(SampleData):
 
     def without_trained_rows(self, own: Rows, split: str) -> Rows:
         """Those rows of a split's own file that are not trained on."""
-        number = SPLITS.index(split)
-        taken = self.known.find(own.keys) == TRAIN
+        found = self.known.find(own.keys)
+        taken = found == TRAIN
         if "splits_copies" in self.rules and (not self.context.evaluating or self.known.has_file(own.keys)):
             taken[:] = False
         if taken.all():
             raise InputError(f"every row of {own.path} is a training row; give other rows as data.{split}_path")
         if taken.any():
             self.say(f"rows of {Path(own.path).name} that are also training rows, left out: {taken.sum():,}")
-        self.known = self.known.joined(KnownRows.of(own.keys, np.full(len(own), number), np.ones(len(own), bool)))
+        splits = np.where(found == NEW, SPLITS.index(split), found)  # a row that the table has too stays where it is
+        self.known = self.known.joined(KnownRows.of(own.keys, splits, np.ones(len(own), bool)))
         return own.take(np.flatnonzero(~taken))
 
     def store(self, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """No figure counts a row that was trained on, or a copy of one."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +100,22 @@ def test_trained_rows_are_known_when_they_are_shuffled_relabelled_and_saved_in_a
     assert set(splits_of(frame, evaluation, path="other.parquet")[1]["test"].index) == set(before["test"].index)
     with pytest.raises(InputError, match="trained on every row"):
         splits_of(before["train"], evaluation)
+
+
+@pytest.mark.parametrize("options", [{}, {"time": "b"}, {"folds": 3}, {"group": "b"}])
+@pytest.mark.parametrize("own", [["test"], ["val"], ["val", "test"]])
+@pytest.mark.parametrize("make", [noise, survey, lambda rows, seed=0: noise(rows, seed).round(1)])
+def test_files_that_share_rows_give_the_same_splits_to_a_resume_and_an_evaluation(make, own, options):
+    frame = make(300).sample(330, replace=True, random_state=0, ignore_index=True)
+    for seed, name in enumerate(own, 1):
+        shared = frame.sample(90, random_state=seed)
+        shared.iloc[:20, -1] = frame.iloc[0, -1]  # some with another target
+        pd.concat([shared, make(40, seed), make(20, 9)]).to_csv(f"{name}.csv", index=False)
+        options = options | {f"{name}_path": f"{name}.csv"}
+    evaluation, _, _ = trained(frame, **options)
+    for context in (evaluation, replace(evaluation, evaluating=False)):
+        info = splits_of(frame, context, **options)[0].info
+        assert (info.sizes, info.fingerprint) == (evaluation.stored.sizes, evaluation.stored.fingerprint)
 
 
 def test_a_new_table_counts_even_if_the_run_has_a_test_file():

@@ -46,14 +46,15 @@ register_flop_formula(getattr(torch.ops, PACKAGE).linear)(lambda x, weight, bias
 def forward(layer: nn.Linear, input: Tensor) -> Tensor:
     weight, bias = layer.weight, layer.bias
     tensors = [input, weight] if bias is None else [input, weight, bias]
-    if layer.training and all(map(is_ordinary, tensors)) and not is_transformed():
-        rows = input.shape[:-1].numel()
-        if min(rows, *weight.shape) >= SHORTEST_SIDE and rows * weight.numel() >= FEWEST_PRODUCTS:
-            output = product(input.reshape(rows, -1), weight, bias)
-            return (
-                output if input.ndim == 2 else output.view(*input.shape[:-1], -1)
-            )  # a view is slow to change in place
-    return F.linear(input, weight, bias)
+    if (
+        input.numel() * layer.out_features < FEWEST_PRODUCTS
+        or not (layer.training and all(map(is_ordinary, tensors)))
+        or is_transformed()
+        or min(input.shape[:-1].numel(), *weight.shape) < SHORTEST_SIDE
+    ):
+        return F.linear(input, weight, bias)
+    output = product(input.reshape(-1, input.size(-1)), weight, bias)
+    return output if input.ndim == 2 else output.view(*input.shape[:-1], -1)  # a view is slow to change in place
 
 
 def is_ordinary(tensor: Tensor) -> bool:
