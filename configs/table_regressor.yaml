@@ -11,7 +11,7 @@ model:
         residual: false
         members: 4
         dropout: 0.15
-        bins: 64
+        bins: 128
         curve_decay: 2.0
     optimizer:
       class_path: project.optim.Muon
