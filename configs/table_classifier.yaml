@@ -1,5 +1,5 @@
 # A classifier of the rows of your table: add --data.path FILE.csv --data.target COLUMN.
-# Measured: 29 s for the whole command on two cores of an AMD EPYC; test accuracy 86.7% on Adult.
+# Measured: 26 s for the whole command on two cores of an AMD EPYC; test accuracy 87.4% on Adult.
 model:
   class_path: project.tasks.classifier.Classifier
   init_args:

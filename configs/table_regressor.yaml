@@ -1,5 +1,5 @@
 # A regressor on the rows of your table: add --data.path FILE.csv --data.target COLUMN.
-# Measured: 28 s for the whole command on two cores of an AMD EPYC; test RMSE 43,533 on California housing.
+# Measured: 48 s for the whole command on two cores of an AMD EPYC; test RMSE 42,564 on California housing.
 model:
   class_path: project.tasks.regressor.Regressor
   init_args:
