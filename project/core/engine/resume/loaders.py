@@ -9,6 +9,7 @@ import itertools
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -34,7 +35,7 @@ class Bookmark:
 
     done: int
     state: Snapshot
-    next_batch: int | None = None  # its checksum, by which the state is tested
+    next_batches: list[int] = field(default_factory=list)  # the checksum of one from each worker, to test the state by
 
 
 @dataclass
@@ -168,16 +169,17 @@ class ResumableLoader:
             yield batch
 
     def hand_out(self, batches: Iterator[Any]) -> Iterator[Any]:
-        progress, marked_at = self.progress, time.monotonic()
+        progress, marked_at, bookmark = self.progress, time.monotonic(), None
         while True:
-            due = self.stream is not None and time.monotonic() - marked_at > BOOKMARK_SECONDS
-            bookmark = self.bookmark(progress.done) if due else None
+            if not bookmark and self.stream is not None and time.monotonic() - marked_at > BOOKMARK_SECONDS:
+                bookmark, marked_at = self.bookmark(progress.done), time.monotonic()
             batch = next(batches, END)
             if batch is END:
                 return self.check_length()
-            if due:
-                marked_at = time.monotonic()
-                progress.bookmark = bookmark | {"next_batch": self.watch.checksum(batch)} if bookmark else None
+            if bookmark:
+                bookmark["next_batches"].append(self.watch.checksum(batch))
+                if len(bookmark["next_batches"]) >= self.workers:
+                    progress.bookmark, bookmark = bookmark, None
             progress.done += 1
             self.batch = batch
             self.drawn = len(self.latest) if self.reader.skipping and isinstance(self.latest, list) else None
@@ -280,12 +282,13 @@ class ResumableLoader:
                 return batches, passed
         assert bookmark
         self.put_back(self.progress.at_start)
-        self.load(bookmark)
-        batches = self.read(key, bookmark.done)
-        first = list(itertools.islice(batches, bookmark.next_batch is not None))
-        if must or inexact or [bookmark.next_batch] == [self.watch.checksum(batch) for batch in first]:
-            batches = itertools.chain(first, batches)
-            return batches, bookmark.done + (self.read_past(batches, used - bookmark.done) or 0)
+        with suppress(*([] if must or inexact else [Exception])):  # a stream may fail on its own state
+            self.load(bookmark)
+            batches = self.read(key, bookmark.done)
+            first = list(itertools.islice(batches, len(bookmark.next_batches)))
+            if must or inexact or bookmark.next_batches == [self.watch.checksum(batch) for batch in first]:
+                batches = itertools.chain(first, batches)
+                return batches, bookmark.done + (self.read_past(batches, used - bookmark.done) or 0)
         notice(f"the stream's own state does not bring back its next batch, so {used:,} are read again; see --inexact")
         self.undo_loading = None
         self.put_back(self.progress.at_start)
