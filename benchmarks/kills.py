@@ -14,6 +14,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
+from multiprocessing.synchronize import Event
 from pathlib import Path
 
 from project.core.errors import STOPPING
@@ -42,7 +43,9 @@ MODULES = {
 }
 
 
-def command(words: list[str]) -> None:
+def command(words: list[str], started: Event) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # until the command handles it, as a shell would see it end
+    started.set()
     multiprocessing.set_start_method(None, force=True)  # else each loader's worker would import Lightning anew
     os.environ.update(PROJECT_DATA_DIR="data", WANDB_MODE="disabled")
     sys.argv[1:], sys.stdout = words, Path(os.devnull).open("w")  # noqa: SIM115
@@ -56,8 +59,11 @@ def command(words: list[str]) -> None:
 
 def run(words: list[str], seconds: float | None = None, signum: int = 0) -> bool:
     """Run a command in a process that has Lightning imported already. Returns whether the signal stopped it."""
-    process = multiprocessing.get_context("forkserver").Process(target=command, args=(words,))
+    context = multiprocessing.get_context("forkserver")
+    started = context.Event()
+    process = context.Process(target=command, args=(words, started))
     process.start()
+    started.wait(120)  # before that, multiprocessing would turn Ctrl-C into a silent status 1
     process.join(seconds)
     if process.is_alive():
         os.kill(process.pid or 0, signum)

@@ -25,9 +25,9 @@ from benchmarks.processes import remark
 from benchmarks.timing import ON_CPU, in_turns, spread, within
 from tests import s3
 
-# A checkpoint of 45 MB every twenty seconds or so, which is six times as often as by default.
+# A checkpoint of 45 MB every six seconds or so, which is twenty times as often as by default.
 WORK = {"model.network.width": 512, "model.network.blocks": 4, "data.samples": 100_000}
-PLAN = {"trainer.max_steps": 240, "trainer.max_epochs": -1, "checkpoint_every": 120, "validate_every": 240}
+PLAN = {"trainer.max_steps": 120, "trainer.max_epochs": -1, "checkpoint_every": 40, "validate_every": 120}
 
 
 class Clock(StepCallback):
