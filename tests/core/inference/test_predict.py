@@ -69,7 +69,7 @@ def test_arrays_get_arrays(order, files, cli, refused):
 @pytest.mark.parametrize("recipe", ["table_classifier", "table_regressor"])
 def test_a_table_gets_right_answers_under_its_own_ids(recipe, files, cli, refused, monkeypatch):
     shutil.copy(files / "flats.csv", "flats.csv")
-    quick = {"trainer.max_steps": 100, "validate_every": 100, "model.optimizer.adam_lr": 0.01}
+    quick = {"trainer.max_steps": 300, "validate_every": 300}
     run = project.fit(recipe, small(recipe, Path()) | quick)
     Path("flats.csv").unlink()
     new = flats(60, seed=1).sample(frac=1, random_state=0)
