@@ -14,7 +14,6 @@ from ..settings.config import Config
 from .callbacks.compilation import Compile
 from .callbacks.devices import DeviceFixes
 from .callbacks.evaluating import Evaluating
-from .callbacks.fast_linear import FastLinear
 from .callbacks.flops import Flops
 from .callbacks.gradients import GradientNorm
 from .callbacks.long_validation import LongValidation
@@ -91,7 +90,7 @@ def make_trainer(
     precision = precision_for(flags["accelerator"], precision)
 
     callbacks = [*core_callbacks(config, start, [] if notes is None else notes, progress and not own_bar), *own, *extra]
-    callbacks += [DeviceFixes(), FastLinear(), Evaluating()] if progress else [DeviceFixes(), FastLinear()]
+    callbacks += [DeviceFixes(), Evaluating()] if progress else [DeviceFixes()]
     callbacks += [Compile(config["compile"])] if config["compile"] else []
     sharded = flags["strategy"] == "fsdp"
     if sharded:

@@ -1,5 +1,6 @@
-"""Corrections for what torch gets wrong, or does slowly, on a GPU or a Mac."""
+"""Corrections for what torch gets wrong, or does slowly, on a GPU, a Mac or an AMD CPU."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,9 @@ from torch import Tensor, nn
 from torch.optim import SGD, Optimizer
 
 from ...callback import CoreCallback
+from ...protocols import traits
 from ...runs.terminal import notice
+from . import fast_linear
 
 LONGEST_SUM = 32_000  # before torch 2.14, a matmul on an M1 or M2 is wrong from 32,767 terms on (pytorch#177116)
 
@@ -53,7 +56,7 @@ class SkippedMomentum:
 
 class DeviceFixes(CoreCallback):
     def __init__(self) -> None:
-        self.pieced: list[nn.Module] = []
+        self.replaced: list[nn.Module] = []
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         plugin = trainer.precision_plugin
@@ -67,6 +70,8 @@ class DeviceFixes(CoreCallback):
                 "cuDNN rebuilds the dropout of a recurrent layer whenever it is seeded, which is for every batch; "
                 "single layers with nn.Dropout between them are faster"
             )
+        if module.device.type == "cpu" and traits(module).any_kernel and fast_linear.onednn_is_faster():
+            self.replace_linear(traits(module).network, fast_linear.forward)
         self.split_long_sums(module)
 
     def on_validation_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -80,11 +85,17 @@ class DeviceFixes(CoreCallback):
 
     def split_long_sums(self, module: LightningModule) -> None:
         if module.device.type == "mps" and torch.__version__ < "2.14":  # torch compares it as a version
-            for layer in module.modules():
-                if isinstance(layer, nn.Linear) and getattr(layer.forward, "__func__", None) is nn.Linear.forward:
-                    vars(layer)["forward"] = partial(forward_in_pieces, layer)
-                    self.pieced.append(layer)
+            self.replace_linear(module, forward_in_pieces)
 
-    def teardown(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        while self.pieced:
-            del vars(self.pieced.pop())["forward"]
+    def replace_linear(self, network: nn.Module, forward: Callable[[nn.Linear, Tensor], Tensor]) -> None:
+        for layer in network.modules():
+            if isinstance(layer, nn.Linear) and getattr(layer.forward, "__func__", None) is nn.Linear.forward:
+                vars(layer)["forward"] = partial(forward, layer)
+                self.replaced.append(layer)
+
+    def teardown(self, *args: Any, **kwargs: Any) -> None:
+        while self.replaced:
+            del vars(self.replaced.pop())["forward"]
+
+    def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
+        self.teardown()

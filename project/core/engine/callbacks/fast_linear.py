@@ -1,16 +1,11 @@
 """Linear layers through oneDNN. On an AMD CPU, torch's fp32 matmul leaves AVX-512 unused, and takes twice as long."""
 
-from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from lightning import LightningModule, Trainer
 from torch import Tensor, nn
 from torch.utils.flop_counter import register_flop_formula
-
-from ...callback import CoreCallback
-from ...protocols import traits
 
 PACKAGE = __name__.partition(".")[0]
 SHORTEST_SIDE, FEWEST_PRODUCTS = 32, 2**22  # below either, calling oneDNN costs more than it saves
@@ -66,22 +61,3 @@ def is_transformed() -> bool:
     """Under autocast, `torch.func` or forward-mode differentiation."""
     dual = torch.autograd.forward_ad._current_level >= 0
     return dual or torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active()
-
-
-class FastLinear(CoreCallback):
-    def __init__(self) -> None:
-        self.layers: list[nn.Module] = []
-
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if module.device.type == "cpu" and traits(module).any_kernel and onednn_is_faster():
-            for layer in traits(module).network.modules():
-                if isinstance(layer, nn.Linear) and getattr(layer.forward, "__func__", None) is nn.Linear.forward:
-                    vars(layer)["forward"] = partial(forward, layer)
-                    self.layers.append(layer)
-
-    def teardown(self, *args: Any, **kwargs: Any) -> None:
-        while self.layers:
-            del vars(self.layers.pop())["forward"]
-
-    def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
-        self.teardown()
